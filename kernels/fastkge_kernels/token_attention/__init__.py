@@ -1,0 +1,1 @@
+"""Token layer norms and a stack of transformer layers over a few tokens a sample."""

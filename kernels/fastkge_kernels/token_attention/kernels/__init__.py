@@ -1,0 +1,1 @@
+"""Triton bodies and their launchers."""
