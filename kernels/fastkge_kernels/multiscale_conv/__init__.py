@@ -1,0 +1,1 @@
+"""Splicing, batch norm, convolutions of several sizes, batch norm, ReLU and dropout."""

@@ -1,0 +1,1 @@
+"""A linear layer, dropout, batch norm and ReLU."""

@@ -1,0 +1,66 @@
+import torch
+
+from fastkge_kernels.batch_norm import BatchNorm
+from fastkge_kernels.dropout import DropoutMask
+from fastkge_kernels.projection.api import projection
+from tests.harness.cases import Case
+
+
+def norm_inputs(name, channels, mean=0.0):
+    return {
+        f"{name} weight": (0.5 + torch.rand(channels)).requires_grad_(),
+        f"{name} bias": (mean + 0.3 * torch.randn(channels)).requires_grad_(),
+        f"{name} running_mean": 0.3 * torch.randn(channels),
+        f"{name} running_var": 0.5 + torch.rand(channels),
+    }
+
+
+def take_norm(name, inputs):
+    return BatchNorm(*[inputs[f"{name} {field}"] for field in BatchNorm._fields])
+
+
+def case(name, batch, width, dim, training=True, dropout=True, mean=0.0, **options):
+    def inputs():
+        return {
+            # Exact in bf16, as the convolution leaves them at that precision.
+            "features": torch.randn(batch, width).relu().bfloat16().float().requires_grad_(),
+            "weight": (torch.randn(dim, width) / width**0.5).requires_grad_(),
+            "bias": (mean + torch.randn(dim)).requires_grad_(),
+            **norm_inputs("norm", dim),
+            "keep": torch.rand(batch, dim) > 0.3,
+        }
+
+    def call(inputs, backend, precision):
+        norm = take_norm("norm", inputs)
+        queries = projection(
+            inputs["features"].bfloat16() if precision == "bf16" else inputs["features"],
+            inputs["weight"],
+            inputs["bias"],
+            norm,
+            training=training,
+            dropout=DropoutMask(inputs["keep"], 1 / 0.7) if dropout else None,
+            backend=backend,
+            precision=precision,
+        )
+        return queries, *norm[2:]
+
+    return Case(f"projection-{name}", inputs, call, **options)
+
+
+SMALL = [
+    case("odd", 7, 531, 13, traced=True),
+    case("evaluation-one-row", 1, 40, 20, training=False, dropout=False),
+    case("evaluation-dropout", 5, 40, 20, training=False),
+    case("several-tiles", 150, 140, 135),
+    case("large-mean", 70, 24, 6, dropout=False, mean=100.0, precisions=("fp32",)),
+]
+REAL = [
+    case("batch-128", 128, 19_824, 256),
+    case("batch-256", 256, 19_824, 256),
+    case("single-size-batch-128", 128, 6_960, 256),
+]
+SUPPORTED = [
+    case("evaluation-one-row", 1, 19_824, 256, training=False, dropout=False),
+    case("width-200", 37, 6_531, 200),
+    case("no-convolution", 4_096, 1_024, 512),
+]
