@@ -1,0 +1,1 @@
+"""How a query scores an entity: what `score_loss`, `rank` and `top_k` share."""
