@@ -5,10 +5,16 @@ from torch import Tensor
 
 from fastkge_kernels.backend import Backend, Precision, product_dtype, resolve_backend
 from fastkge_kernels.dropout import DropoutMask
-from fastkge_kernels.token_attention import reference, torch_backend
+from fastkge_kernels.token_attention import reference, torch_backend, triton_backend
 from fastkge_kernels.token_attention.weights import AttentionWeights, init_attention_weights, weight_shapes
 
 __all__ = ["AttentionWeights", "init_attention_weights", "token_attention"]
+
+_BACKENDS = {
+    "reference": reference.token_attention,
+    "torch": torch_backend.token_attention,
+    "triton": triton_backend.token_attention,
+}
 
 
 def token_attention(
@@ -34,11 +40,7 @@ def token_attention(
     _check(entity, relation, weights, tokens, heads, dropout)
     product_dtype(precision)
     backend = resolve_backend(backend, entity.device)
-    if backend == "reference":
-        return reference.token_attention(entity, relation, weights, tokens, heads, dropout, precision)
-    if backend == "triton":
-        raise NotImplementedError("token_attention has no triton backend yet")
-    return torch_backend.token_attention(entity, relation, weights, tokens, heads, dropout, precision)
+    return _BACKENDS[backend](entity, relation, weights, tokens, heads, dropout, precision)
 
 
 def _check(

@@ -27,7 +27,18 @@ class AttentionWeights(NamedTuple):
 
 def weight_shapes(width: int, hidden: int, layers: int) -> list[tuple[int, ...]]:
     """The shape of each field of `AttentionWeights`."""
-    shapes: list[tuple[int, ...]] = [(2, width), (2, width), (layers, 2, width), (layers, 2, width)]
+    return [
+        (2, width),
+        (2, width),
+        (layers, 2, width),
+        (layers, 2, width),
+        *linear_shapes(width, hidden, layers),
+    ]
+
+
+def linear_shapes(width: int, hidden: int, layers: int) -> list[tuple[int, ...]]:
+    """The shapes of the fields from `qkv_weight` on: each matrix, then its bias."""
+    shapes: list[tuple[int, ...]] = []
     for outputs, inputs in [(3 * width, width), (width, width), (hidden, width), (width, hidden)]:
         shapes += [(layers, outputs, inputs), (layers, outputs)]
     return shapes
