@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fastkge_kernels.backend import Backend, Precision, product_dtype, resolve_backend
-from fastkge_kernels.lift import reference, torch_backend
+from fastkge_kernels.lift import reference, torch_backend, triton_backend
 from fastkge_kernels.lift.plan import LiftPlan, init_lift_weights, plan_lift
 
 __all__ = ["LiftPlan", "init_lift_weights", "lift", "plan_lift"]
@@ -36,8 +36,8 @@ def lift(
     if backend == "reference":
         kept = torch.promote_types(rows.dtype, torch.float32)
         return reference.lift(rows.to(kept), [weight.to(kept) for weight in weights], plan, ids, precision)
-    weights = [weight.float() for weight in weights]
-    return torch_backend.lift(rows, weights, plan, ids, dtype)
+    run = triton_backend.lift if backend == "triton" else torch_backend.lift
+    return run(rows, [weight.float() for weight in weights], plan, ids, dtype)
 
 
 def _check(rows: Tensor, weights: list[Tensor], plan: LiftPlan, ids: Tensor | None) -> None:
