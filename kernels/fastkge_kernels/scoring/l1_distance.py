@@ -28,14 +28,14 @@ def add_gradients(
     normals: Tensor | None,
     entities: Tensor,
     rows: Tensor | None,
-    totals: tuple[Tensor, Tensor, Tensor],
+    totals: tuple[Tensor, Tensor | None, Tensor],
 ) -> None:
     """Add the gradients of `(grad * distances).sum()` to `totals`: for vectors, normals and entities."""
     grad_vectors, grad_normals, grad_entities = totals
     for queries, columns, block, projections, differences in _blocks(vectors, normals, entities, rows):
         pulls = differences.sign_().mul_(grad[queries, columns, None])
         grad_vectors[queries] += pulls.sum(1)
-        if normals is not None and projections is not None:
+        if normals is not None and grad_normals is not None and projections is not None:
             slopes = pulls @ normals[queries, :, None]
             grad_normals[queries] += (projections.mT @ pulls + slopes.mT @ block)[:, 0]
             pulls.addcmul_(slopes, normals[queries, None], value=-1)

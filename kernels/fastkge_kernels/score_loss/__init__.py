@@ -1,0 +1,1 @@
+"""Scores, masking, label smoothing and the loss, as one operation."""
