@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from fastkge_kernels.backend import Backend, Precision, product_dtype, resolve_backend
-from fastkge_kernels.score_loss import reference, torch_backend
+from fastkge_kernels.score_loss import reference, torch_backend, triton_backend
 from fastkge_kernels.score_loss.problem import Loss, Problem
 from fastkge_kernels.scoring.types import KnownAnswers, Queries, check_scoring, check_tensor
 
@@ -61,6 +61,8 @@ def score_loss(
     backend = resolve_backend(backend, entities.device)
     if backend == "reference":
         return reference.score_loss(problem)
+    if backend == "triton":
+        return triton_backend.score_loss(problem)
     return torch_backend.score_loss(problem)
 
 

@@ -1,0 +1,76 @@
+"""The tiles and the arguments that the forward and backward kernels have in common."""
+
+from typing import Any, NamedTuple
+
+import torch
+import triton
+
+from fastkge_kernels.launch import device_limits
+from fastkge_kernels.score_loss.problem import TENSORS, Problem
+
+SIZES = ["batch", "table_rows", "negative_count", "answer_count"]  # these must not cause recompilation
+
+# A bf16 copy of the table halves the bytes that tiles load. It pays for its launch from this many loads a row.
+_LOADS_FOR_A_COPY = 16
+
+
+class Tiling(NamedTuple):
+    query_blocks: int
+    column_blocks: int
+    arguments: dict[str, Any]
+
+
+def tiling(problem: Problem) -> Tiling:
+    (batch, width), table_rows = problem.vectors.shape, len(problem.entities)
+    mode = "all" if problem.negatives is None else "shared" if problem.negatives.ndim == 1 else "own"
+    negative_count = problem.candidate_count() - 1
+    block_q, block_e, block_d, warps = _tile(problem, mode)
+    query_blocks = triton.cdiv(batch, block_q)
+    column_blocks = triton.cdiv(problem.candidate_count(), block_e)
+    if mode == "shared":
+        column_blocks = triton.cdiv(negative_count, block_e) + 1
+
+    tensors = {
+        name: None if tensor is None else tensor.contiguous()
+        for name, tensor in zip(problem._fields[:TENSORS], problem[:TENSORS], strict=True)
+    }
+    bf16 = problem.precision == "bf16" and problem.metric != "l1"
+    if bf16 and query_blocks * problem.candidate_count() >= _LOADS_FOR_A_COPY * table_rows:
+        for name in ("vectors", "entities"):
+            tensors[name] = tensors[name].to(torch.bfloat16)
+    answer_count = 0 if problem.answers is None else len(problem.answers)
+    sizes = dict(zip(SIZES, (batch, table_rows, negative_count, answer_count), strict=True))
+    settings = {
+        "margin": problem.margin,
+        "negative_weight": problem.negative_weight(),
+        "confidence": 1 - problem.smoothing,
+        "label_floor": problem.label_floor(),
+        "WIDTH": width,
+        "METRIC": problem.metric,
+        "MODE": mode,
+        "SOFTMAX": problem.loss == "softmax",
+        "BF16": bf16,
+        "BLOCK_Q": block_q,
+        "BLOCK_E": block_e,
+        "BLOCK_D": block_d,
+        "num_warps": warps,
+        "num_stages": 3 if bf16 else 2,
+    }
+    return Tiling(query_blocks, column_blocks, tensors | sizes | settings)
+
+
+def _tile(problem: Problem, mode: str) -> tuple[int, int, int, int]:
+    """Queries, entities and columns of d in a tile, and its warps."""
+    if mode == "own":
+        return 1, 64, 64, 4
+    if problem.metric == "l1":
+        return 16, 32, 16, 8
+    # The gradients' atomic traffic halves as the side doubles, so take the largest tile that fills the device.
+    # Only plain all-entity tiles in bf16 have the registers for a side of 128.
+    roomy = mode == "all" and problem.normals is None and problem.precision == "bf16"
+    multiprocessors = device_limits(problem.vectors.device).multiprocessors
+    for side in (128, 64) if roomy else (64,):
+        tiles = triton.cdiv(len(problem.vectors), side) * triton.cdiv(problem.candidate_count(), side)
+        if tiles >= multiprocessors and len(problem.vectors) > side // 2:
+            return side, side, 32, side // 16
+    return 32, 32, 32, 4
