@@ -14,7 +14,10 @@ _GIVEN_NAMES = (
     "Arun Ben Carl Dev Emil Finn Gus Hugo Ivan Jon Kofi Leo Milo Nils Omar Pablo Raj Sami Theo Umar Vik "
     "Wei Yuri Zeno",
 )
-_SURNAMES = "Abara Berg Costa Diaz Evans Fujita Gupta Haddad Ito Jansen Kim Lopez Moreau Novak Okafor Park Quinn Rossi"
+_SURNAMES = (
+    "Abara Berg Costa Diaz Evans Fujita Gupta Haddad Ito Jansen Kim Lopez Moreau Novak Okafor Park Quinn "
+    "Rossi"
+)
 _GENERATIONS = 4
 _COUPLES = 18  # in each generation that has children
 

@@ -112,6 +112,17 @@ class Labels(Sequence[str]):
         return int(self._order[place]) if place < len(self) and self[self._order[place]] == label else -1
 
 
+def labels_by_id(labels: Sequence[str], ids: Sequence[int], where: str) -> Labels:
+    """Labels under ids that another tool gave them."""
+    order = np.argsort(ids)
+    if not np.array_equal(np.asarray(ids)[order], np.arange(len(ids))):
+        raise UserError(f"{where}: the ids must run from 0 to {len(ids) - 1}, with no gap or repeat.")
+    try:
+        return Labels(_string_array(labels).take(order))
+    except UserError as error:
+        raise UserError(f"{where}: {error}") from None
+
+
 def _string_array(labels: Iterable[str] | pa.Array | pa.ChunkedArray) -> pa.Array:
     if isinstance(labels, Labels):
         return labels.array

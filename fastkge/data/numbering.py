@@ -40,7 +40,11 @@ class _Numbering:
     def finish(self) -> tuple[Labels, npt.NDArray[np.int32]]:
         """The sorted labels, and the id of every label that was added."""
         self._flush()
-        order = pc.sort_indices(self._distinct).to_numpy()
+        keys = {"label": self._distinct}
+        if pc.all(pc.ascii_is_decimal(self._distinct)).as_py():
+            # By value, so that a graph which arrives as ids from 0 to N − 1 keeps them.
+            keys = {"length": pc.binary_length(self._distinct), **keys}
+        order = pc.sort_indices(pa.record_batch(keys), [(key, "ascending") for key in keys]).to_numpy()
         position = np.empty(len(order), np.int32)
         position[order] = np.arange(len(order), dtype=np.int32)
         return Labels(self._distinct.take(order)), np.concatenate([position[ids] for ids in self._ids])

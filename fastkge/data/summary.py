@@ -1,11 +1,14 @@
 """A graph's sizes, and the flaws in it that bend a model's metrics."""
 
+import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
 import numpy.typing as npt
+import pyarrow.compute as pc
 
 from fastkge.data.graph import Graph
+from fastkge.data.labels import Labels
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Summary:
     valid_with_unseen: int  # triples that name such an entity
     test_with_unseen: int
     unseen_relations: int
+    lookalike_labels: int  # labels that differ from another only in Unicode form or in the spaces around them
+    multiline_labels: int
 
     def notes(self) -> list[str]:
         """One sentence for each flaw that the graph has."""
@@ -38,6 +43,15 @@ class Summary:
                 f"valid and {self.test_with_unseen:,} test triples. Those triples count in the metrics.",
             ),
             (self.unseen_relations, f"Relations that train lacks: {self.unseen_relations:,}."),
+            (
+                self.lookalike_labels,
+                f"Labels that differ from another only in Unicode form or outer spaces: "
+                f"{self.lookalike_labels:,}. They are kept apart.",
+            ),
+            (
+                self.multiline_labels,
+                f"Labels with a line break: {self.multiline_labels:,}. Stray quotes in a CSV can cause that.",
+            ),
             (not self.valid, "There are no valid triples."),
             (not self.test, "There are no test triples."),
         ]
@@ -47,6 +61,7 @@ class Summary:
 def summarize(graph: Graph) -> Summary:
     """Count the graph's labels, triples and flaws. Nothing is removed from it."""
     keys = train, valid, test = _sorted_keys(graph)
+    vocabularies = (graph.entities, graph.relations)
     unseen = np.ones(len(graph.entities), bool)
     unseen[graph.train[:, 0]] = unseen[graph.train[:, 2]] = False
 
@@ -66,7 +81,16 @@ def summarize(graph: Graph) -> Summary:
         valid_with_unseen=int(unseen[graph.valid[:, ::2]].any(1).sum()),
         test_with_unseen=int(unseen[graph.test[:, ::2]].any(1).sum()),
         unseen_relations=int((np.bincount(graph.train[:, 1], minlength=len(graph.relations)) == 0).sum()),
+        lookalike_labels=sum(map(_lookalikes, vocabularies)),
+        multiline_labels=sum(pc.match_substring(labels.array, "\n").true_count for labels in vocabularies),
     )
+
+
+def _lookalikes(labels: Labels) -> int:
+    padded = pc.not_equal(pc.utf8_trim_whitespace(labels.array), labels.array)
+    unusual = labels.array.filter(pc.or_(padded, pc.invert(pc.string_is_ascii(labels.array)))).to_pylist()
+    forms = [form for label in unusual if (form := unicodedata.normalize("NFKC", label).strip()) != label]
+    return len(forms) - int((labels.ids(list(set(forms))) < 0).sum())
 
 
 def _sorted_keys(graph: Graph) -> list[npt.NDArray[np.int64]]:
