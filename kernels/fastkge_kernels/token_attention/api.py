@@ -28,7 +28,7 @@ def token_attention(
     backend: Backend = "auto",
     precision: Precision = "fp32",
 ) -> Tensor:
-    """Split `entity` and `relation` [B, d] into tokens of width d / tokens, and let them attend to each other.
+    """Split `entity` and `relation` [B, d] into tokens of width d / tokens, which attend to each other.
 
         x = [LayerNorm(entity tokens); LayerNorm(relation tokens)]
         for each layer:

@@ -82,7 +82,7 @@ def run_backward(
 def token_attention_backward(
     d_output, entity, relation, weights, keep, scale, saved, d, batch, P: tl.constexpr
 ):
-    """One program takes `P.samples` whole samples back through every layer, in the forward kernel's manner."""
+    """One program takes `P.samples` whole samples back through every layer, staged as in forward."""
     first, count, total = own_rows(batch, P)
     d_x = load_tokens(d_output, first, count, P).to(tl.float32)
 

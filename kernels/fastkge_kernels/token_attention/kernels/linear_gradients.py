@@ -51,7 +51,7 @@ def linear_gradients(saved: Activations, gradients: Gradients, plan: Plan) -> Te
 def token_attention_linear_gradients(
     inputs, d_outputs, sums, split_stride, rows, WIDTH: tl.constexpr, HIDDEN: tl.constexpr, BF16: tl.constexpr
 ):
-    """One program owns a tile of one matrix (axis 0) of one layer (axis 1), over a split of the rows (axis 2)."""
+    """One program owns one tile (axis 0) of one layer (axis 1), over one split of the rows (axis 2)."""
     tile = tl.program_id(0)
     split = tl.program_id(2).to(tl.int64) * split_stride
     tile = _matrix(
