@@ -1,5 +1,7 @@
-"""A batch norm's tensors, as the operations that fuse one take them."""
+"""A batch norm's tensors, and the handling of inputs that the operations which fuse one share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -22,14 +24,30 @@ class BatchNorm(NamedTuple):
 
     def apply(self, x: Tensor, training: bool) -> Tensor:
         """Normalise `x` [B, channels, ...] in stock PyTorch; a half-precision `x` keeps its dtype."""
-        weight, bias, mean, variance = self
-        return F.batch_norm(x, mean, variance, weight, bias, training, MOMENTUM, EPS)
+        # On a CPU, the backward pass of `F.batch_norm` ignores the strides of these.
+        with contiguous_norm(self) as (weight, bias, mean, variance):
+            return F.batch_norm(x, mean, variance, weight, bias, training, MOMENTUM, EPS)
 
     @torch.no_grad()
     def track(self, mean: Tensor, variance: Tensor, count: int) -> None:
         """Move the running statistics towards the mean and biased variance of `count` values a channel."""
         self.running_mean.lerp_(mean.to(self.running_mean.dtype), MOMENTUM)
         self.running_var.lerp_((variance * (count / (count - 1))).to(self.running_var.dtype), MOMENTUM)
+
+
+@contextmanager
+def contiguous_norm(norm: BatchNorm) -> Iterator[BatchNorm]:
+    """`norm` with unit strides; updates of its running statistics reach the original."""
+    dense = BatchNorm(*(tensor.contiguous() for tensor in norm))
+    yield dense
+    for running, updated in zip(norm[2:], dense[2:], strict=True):
+        if not running.is_contiguous():
+            running.copy_(updated)
+
+
+def unpack_dropout(dropout: DropoutMask | None) -> tuple[Tensor | None, float]:
+    """A contiguous mask and its scale, as a kernel takes them."""
+    return (None, 1.0) if dropout is None else (dropout.keep.contiguous(), dropout.scale)
 
 
 def check_inputs(

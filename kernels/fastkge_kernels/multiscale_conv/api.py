@@ -6,12 +6,12 @@ from torch import Tensor
 from fastkge_kernels.backend import Backend, Precision, product_dtype, resolve_backend
 from fastkge_kernels.batch_norm import BatchNorm, check_inputs
 from fastkge_kernels.dropout import DropoutMask
-from fastkge_kernels.multiscale_conv import reference
+from fastkge_kernels.multiscale_conv import reference, triton_backend
 from fastkge_kernels.multiscale_conv.layout import ConvLayout, Splicing
 
 __all__ = ["ConvLayout", "Splicing", "init_conv_weight", "multiscale_conv"]
 
-_BACKENDS = {"reference": reference, "torch": reference, "triton": reference}
+_BACKENDS = {"reference": reference, "torch": reference, "triton": triton_backend}
 
 
 def init_conv_weight(layout: ConvLayout) -> Tensor:

@@ -20,7 +20,7 @@ def splice(tokens: Tensor, layout: ConvLayout) -> Tensor:
         elif pattern == "alternate":
             cells = embeddings.transpose(1, 2)
         else:
-            # Each pair of consecutive cells takes one value of each embedding, the entity's on the even square.
+            # Two consecutive cells take a value of each embedding, the entity's on the even square.
             pairs = embeddings.flatten(2).transpose(1, 2)
             first = torch.arange(0, 2 * layout.dim, 2, device=tokens.device)[:, None]
             odd = (first // layout.width + first % layout.width) % 2 == 1
