@@ -4,11 +4,11 @@ from itertools import pairwise
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from fastkge_kernels.lift import reference
 from fastkge_kernels.lift.plan import Layer, LiftPlan
+from fastkge_kernels.rank.onednn import linear
 
 
 def lift(
@@ -45,7 +45,7 @@ class _Chain(torch.autograd.Function):
     def forward(ctx: Any, dtype: torch.dtype, x: Tensor, *maps: Tensor) -> Tensor:
         activations = [x]
         for dense in maps:
-            x = _tanh_of_half(F.linear(x.to(dtype), (2 * dense).to(dtype)).float())
+            x = _tanh_of_half(linear(x.to(dtype), (2 * dense).to(dtype)).float())
             activations.append(x)
         ctx.dtype = dtype
         ctx.save_for_backward(*maps, *activations)
@@ -59,6 +59,6 @@ class _Chain(torch.autograd.Function):
         with torch.autocast(grad.device.type, enabled=False):
             for dense, (x, y) in reversed(list(zip(maps, pairwise(activations), strict=True))):
                 before_tanh = torch.ops.aten.tanh_backward(grad, y).to(dtype)
-                map_grads.append((before_tanh.T @ x.to(dtype)).float())
-                grad = (before_tanh @ dense.to(dtype)).float()
+                map_grads.append(linear(x.to(dtype).T, before_tanh.T).T.float())
+                grad = linear(before_tanh, dense.to(dtype).T).float()
         return None, grad, *reversed(map_grads)
