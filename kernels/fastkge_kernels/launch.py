@@ -25,7 +25,7 @@ def device_limits(device: torch.device) -> DeviceLimits:
     if INTERPRETED:
         # Few multiprocessors, so that small test shapes reach both split and unsplit reductions.
         return DeviceLimits(shared_bytes=101_376, multiprocessors=4, capability=86)
-    with _enter(device):
+    with on_device(device):
         driver = triton.runtime.driver.active
         facts = driver.utils.get_device_properties(driver.get_current_device())
         capability = driver.get_current_target().arch
@@ -34,11 +34,12 @@ def device_limits(device: torch.device) -> DeviceLimits:
 
 def launch(kernel: Any, grid: tuple[int, ...], device: torch.device, *args: Any, **meta: Any) -> None:
     """Run `kernel[grid](*args, **meta)` on `device`, which need not be the current one."""
-    with _enter(device):
+    with on_device(device):
         kernel[grid](*args, **meta)
 
 
-def _enter(device: torch.device) -> AbstractContextManager[object]:
+def on_device(device: torch.device) -> AbstractContextManager[object]:
+    """The context in which kernels run on `device`. Raises if they cannot."""
     if device.type == "cuda":
         return torch.cuda.device(device)
     # Triton's own library is wrapped when it is first imported, perhaps before the variable was set.

@@ -55,7 +55,7 @@ def compiling_for(capability):
     with (
         mock.patch.object(triton.runtime.driver, "_active", driver),
         mock.patch.object(triton.JITFunction, "run", compile_only),
-        mock.patch.object(launch, "_enter", return_value=nullcontext()),
+        mock.patch.object(launch, "on_device", return_value=nullcontext()),
     ):
         yield launches
     launch.device_limits.cache_clear()
