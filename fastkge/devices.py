@@ -1,0 +1,39 @@
+"""Choosing a device, and explaining when its memory runs out."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from fastkge.errors import UserError
+from fastkge_kernels import Backend, resolve_backend
+
+
+def resolve_device(name: str, backend: Backend) -> torch.device:
+    """`auto` is the current CUDA device where there is one, and otherwise the CPU."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).splitlines()[0]
+        raise UserError(f"device={name!r} cannot be used (try auto, cpu, cuda or cuda:N): {reason}") from None
+    if resolve_backend(backend, device) == "triton":
+        try:
+            from fastkge_kernels.launch import on_device
+
+            on_device(device)
+        except (ImportError, RuntimeError) as error:
+            raise UserError(f"backend=triton cannot be used: {error}") from None
+    return device
+
+
+@contextmanager
+def out_of_memory_advice(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # The CPU allocator raises a plain RuntimeError.
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
+            raise UserError(f"out of memory: {advice}") from error
+        raise

@@ -1,0 +1,34 @@
+"""Entity vectors: a plain table, or narrow rows that LiftNet widens (Cai et al., 2024)."""
+
+import torch
+from torch import Tensor, nn
+
+from fastkge_kernels import Backend, LiftPlan, Precision, init_lift_weights, lift
+
+_NARROW_ROW_STD = 0.3
+
+
+class EntityTable(nn.Module):
+    """An entity is `parts` vectors of width `dim`, side by side. Lifted parts share one network."""
+
+    def __init__(self, count: int, dim: int, parts: int, plan: LiftPlan | None) -> None:
+        super().__init__()
+        self.width = parts * dim
+        self.parts = parts
+        self.plan = plan
+        self.rows = nn.Parameter(torch.empty(count, parts * (plan.input_width if plan else dim)))
+        self.filters = nn.ParameterList(init_lift_weights(plan) if plan else [])
+        if plan:
+            nn.init.normal_(self.rows, std=_NARROW_ROW_STD)
+        else:
+            nn.init.xavier_normal_(self.rows)
+
+    def forward(self, ids: Tensor | None, backend: Backend, precision: Precision) -> Tensor:
+        """[M, width] for the ids [M], or the whole table."""
+        if self.plan is None:
+            return self.rows if ids is None else self.rows.index_select(0, ids)
+        if ids is not None and self.parts > 1:
+            ids = torch.arange(self.parts, device=ids.device).add(ids[:, None], alpha=self.parts).flatten()
+        narrow = self.rows.view(-1, self.plan.input_width)
+        wide = lift(narrow, list(self.filters), self.plan, ids, backend=backend, precision=precision)
+        return wide.reshape(-1, self.width)
