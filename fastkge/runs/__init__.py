@@ -1,0 +1,1 @@
+"""A trained model with its graph, in memory and in a folder."""

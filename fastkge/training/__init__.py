@@ -1,0 +1,1 @@
+"""Training: one step that reads nothing back, and the epochs around it."""

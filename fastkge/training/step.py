@@ -1,0 +1,101 @@
+"""One training step, from drawing the batch to updating the weights, with no value read back."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastkge.data import Graph
+from fastkge.models import Model
+from fastkge.training.batches import Batches
+from fastkge.training.optimizer import Adam
+
+
+class Step:
+    """Call it once for each batch of an epoch, after `begin_epoch`. On CUDA a call replays one graph."""
+
+    def __init__(self, model: Model, graph: Graph) -> None:
+        self.model = model
+        self.batches = Batches(graph, model.settings, model.device)
+        self.optimizer = Adam(model, self.batches.per_epoch)
+        self.position = torch.zeros(1, dtype=torch.int64, device=model.device)
+        self.loss_sum = torch.zeros((), dtype=torch.float64, device=model.device)
+        self.loss = torch.zeros((), device=model.device)
+        self.gradients: tuple[Tensor, ...] = ()
+        # The other backends may read values back, which a graph cannot hold.
+        self.graphed = model.settings.cuda_graph and model.device.type == "cuda" and model.backend == "triton"
+        self._graph: torch.cuda.CUDAGraph | None = None
+
+    def begin_epoch(self, epoch: int, horizon: int) -> None:
+        """Shuffle, seed torch's generator, and plan the learning rates of a run of `horizon` steps."""
+        order_seed, noise_seed = np.random.SeedSequence([self.model.settings.seed, epoch]).generate_state(2)
+        self.batches.shuffle(int(order_seed))
+        torch.manual_seed(int(noise_seed))
+        self.optimizer.plan_epoch(epoch * self.batches.per_epoch, horizon)
+        self.position.zero_()
+        self.loss_sum.zero_()
+        self.model.train()
+
+    def __call__(self) -> None:
+        if not self.graphed:
+            self.run()
+            return
+        with torch.cuda.device(self.model.device):
+            self._graph = self._graph or self._capture()
+            self._graph.replay()
+
+    @torch.enable_grad()
+    def run(self) -> None:
+        self.gradients = ()  # frees the last step's before this one's are made
+        loss = self.model.unchecked_loss(*self.batches.draw(self.position))
+        self.gradients = torch.autograd.grad(loss, self.optimizer.parameters, materialize_grads=True)
+        self.optimizer.update(self.gradients, self.position)
+        self.loss = loss.detach()
+        self.loss_sum += self.loss
+        self.position += 1
+
+    def gradient_norm(self) -> float:
+        norms = [torch.linalg.vector_norm(gradient, dtype=torch.float64) for gradient in self.gradients]
+        return float(torch.stack(norms).norm())
+
+    def state(self) -> dict[str, Tensor]:
+        """All that a step changes. The tensors are the live ones, but for the generator's state."""
+        device = self.model.device
+        generator = (
+            torch.get_rng_state()
+            if device.type == "cpu"
+            else torch.get_device_module(device).get_rng_state(device)
+        )
+        return {
+            **self.model.state_dict(prefix="model."),
+            **{f"adam.{name}": tensor for name, tensor in self.optimizer.state.items()},
+            "position": self.position,
+            "loss_sum": self.loss_sum,
+            f"generator.{device.type}": generator,
+        }
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        """Copy `state` in place. A generator's state is of use only on the kind of device that it came from."""
+        device = self.model.device
+        for name, tensor in self.state().items():
+            if not name.startswith("generator."):
+                tensor.copy_(state[name])
+            elif name in state and device.type == "cpu":
+                torch.set_rng_state(state[name])
+            elif name in state:
+                torch.get_device_module(device).set_rng_state(state[name], device)
+
+    def _capture(self) -> torch.cuda.CUDAGraph:
+        # Kernels must be compiled, and libraries set up, by a real step outside the graph. It is then undone.
+        before = {name: tensor.to("cpu", copy=True) for name, tensor in self.state().items()}
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            self.run()
+        torch.cuda.current_stream().wait_stream(stream)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=stream):
+            self.run()
+        self.restore(before)
+        return graph
