@@ -1,0 +1,3 @@
+from fastkge.cli import main
+
+main()
