@@ -5,10 +5,10 @@ from torch import Tensor
 
 from fastkge_kernels.backend import Backend, Precision, product_dtype, resolve_backend
 from fastkge_kernels.entity_rows import EntityRows, check_entities
-from fastkge_kernels.rank import reference, torch_backend
+from fastkge_kernels.rank import reference, torch_backend, triton_backend
 from fastkge_kernels.scoring.types import KnownAnswers, Queries, check_tensor
 
-_BACKENDS = {"reference": reference.rank, "torch": torch_backend.rank}
+_BACKENDS = {"reference": reference.rank, "torch": torch_backend.rank, "triton": triton_backend.rank}
 
 
 def rank(

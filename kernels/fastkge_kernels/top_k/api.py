@@ -6,9 +6,9 @@ from torch import Tensor
 from fastkge_kernels.backend import Backend, Precision, product_dtype, resolve_backend
 from fastkge_kernels.entity_rows import EntityRows, check_entities, table_shape
 from fastkge_kernels.scoring.types import KnownAnswers, Queries
-from fastkge_kernels.top_k import reference, torch_backend
+from fastkge_kernels.top_k import reference, torch_backend, triton_backend
 
-_BACKENDS = {"reference": reference.top_k, "torch": torch_backend.top_k}
+_BACKENDS = {"reference": reference.top_k, "torch": torch_backend.top_k, "triton": triton_backend.top_k}
 
 
 def top_k(
