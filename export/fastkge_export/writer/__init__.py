@@ -1,0 +1,1 @@
+"""From PyTorch modules to the two graphs of an export. Needs torch, onnx and onnxscript."""
