@@ -13,6 +13,10 @@ def all_scores(queries: Queries, entities: Entities, bias: Tensor | None, precis
     """[B, N]. A distance takes [B, N, d] on the way, so it goes a few queries at a time."""
     vectors, metric, normals, margin = queries
     table = rows_between(entities, 0, table_shape(entities)[0], vectors.device)
+    batch = len(vectors)
+    if metric == "dot" and batch < 16:
+        # BLAS multiplies a few rows by other code, in which equal entities may not tie.
+        vectors = torch.nn.functional.pad(vectors, (0, 0, 0, 16 - batch))
     dtype = torch.promote_types(vectors.dtype, torch.float32)
     table = table.to(dtype)
     step = max(1, len(vectors) if metric == "dot" else (1 << 26) // table.numel())
@@ -22,7 +26,7 @@ def all_scores(queries: Queries, entities: Entities, bias: Tensor | None, precis
             some_normals = None if normals is None else normals[start : start + step].to(dtype)
             some = Queries(vectors[start : start + step].to(dtype), metric, some_normals, margin)
             parts.append(scoring.scores(some, table, bias))
-    return torch.cat(parts)
+    return torch.cat(parts)[:batch]
 
 
 def rank(

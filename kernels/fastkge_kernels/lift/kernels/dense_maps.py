@@ -6,7 +6,7 @@ map[(o, Y, X), (i, y, x)] = filter[i, o, Y − y, X − x], or 0 outside the fil
 import triton
 import triton.language as tl
 
-from fastkge_kernels.launch import launch
+from fastkge_kernels.launch import device_limits, launch
 from fastkge_kernels.lift.layout import map_sizes, split_maps
 from fastkge_kernels.tile_kernels import to_storage
 
@@ -75,9 +75,14 @@ def lift_fold_gradients(
             )  # fmt: skip
 
 
+def _share(work, device, least, most):
+    """A power of two that spreads `work` over the device."""
+    return min(max(triton.next_power_of_2(work // device_limits(device).multiprocessors), least), most)
+
+
 def spread_filters(filters, maps, plan):
     """Fill `maps` [all maps] from contiguous `filters`."""
-    block = 1024
+    block = _share(max(map_sizes(plan)), maps.device, 512, 8192)
     grid = triton.cdiv(max(map_sizes(plan)), block), len(filters)
     arguments = tuple(filters), tuple(split_maps(maps, plan)), plan.channels, plan.sides
     launch(lift_spread_filters, grid, maps.device, *arguments, BLOCK=block)
@@ -85,11 +90,12 @@ def spread_filters(filters, maps, plan):
 
 def fold_gradients(partials, grads, plan):
     """Fill the filters' contiguous `grads` from the maps' `partials` [splits, all maps]."""
-    # Few weights with many terms each, or fully connected layers: many weights, one term a split.
-    block, block_terms = (8, 256) if plan.sides[-1] > 1 else (512, 4)
-    grid = triton.cdiv(max(grad.numel() for grad in grads), block), len(grads)
+    # Convolutions have few weights with many terms each; fully connected layers, the reverse.
+    weights = max(grad.numel() for grad in grads)
+    block = _share(weights, partials.device, 8, 512)
+    grid = triton.cdiv(weights, block), len(grads)
     launch(
         lift_fold_gradients, grid, partials.device,
         tuple(split_maps(partials, plan)), tuple(grads), *partials.shape, plan.channels, plan.sides,
-        BLOCK=block, BLOCK_TERMS=block_terms,
+        BLOCK=block, BLOCK_TERMS=2048 // block,
     )  # fmt: skip
