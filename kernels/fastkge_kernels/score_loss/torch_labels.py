@@ -42,20 +42,27 @@ def _select(pairs: Pairs, keep: Tensor) -> Pairs:
 
 
 def _masked_among_shared(ids: Tensor, target_ids: Tensor, known: KnownAnswers | None) -> Pairs:
-    """Find each answer's run of columns among the sorted negatives."""
-    rows, answers = torch.arange(len(target_ids), device=ids.device), target_ids.contiguous()
+    """Look each answer up among the drawn entities, and expand it to the columns that hold that entity."""
     ordered, columns = ids.sort()
+    drawn, repeats = ordered.unique_consecutive(return_counts=True)
+    beyond = int(drawn[-1]) + 1
+    # An entity's slot is its place in `drawn`, counted from 1, or 0 if it was not drawn.
+    slots = ids.new_zeros(beyond + 1, dtype=torch.int32)
+    slots[drawn] = torch.arange(1, len(drawn) + 1, dtype=torch.int32, device=ids.device)
+    bounds = torch.cat([repeats.new_zeros(2), repeats.cumsum(0)])
+
+    def slots_of(entities: Tensor) -> Tensor:
+        return slots.index_select(0, entities.clamp(max=beyond))
+
+    rows, answers = torch.arange(len(target_ids), device=ids.device), target_ids
     if known is not None:
-        # Most answers were not drawn, and a look-up drops them far faster than a search.
-        beyond = int(ordered[-1]) + 1
-        drawn = ids.new_zeros(beyond + 1, dtype=torch.bool).index_fill_(0, ids, True)
         pairs = known_pairs(known)
-        pairs = _select(pairs, drawn.index_select(0, pairs[1].clamp(max=beyond)))
-        other_rows, other_answers = _without_targets(pairs, target_ids)
-        rows, answers = torch.cat([rows, other_rows]), torch.cat([answers, other_answers])
-    starts, ends = torch.searchsorted(ordered, answers), torch.searchsorted(ordered, answers, right=True)
+        other_rows, others = _without_targets(_select(pairs, slots_of(pairs[1])), target_ids)
+        rows, answers = torch.cat([rows, other_rows]), torch.cat([answers, others])
+    found = slots_of(answers)
+    starts, ends = bounds.index_select(0, found), bounds[1:].index_select(0, found)
     owners, masked_columns = known_pairs(KnownAnswers(starts, ends, columns))
-    return rows[owners], masked_columns
+    return rows.index_select(0, owners), masked_columns
 
 
 def _masked_among_own(ids: Tensor, target_ids: Tensor, known: KnownAnswers | None) -> Pairs:

@@ -31,7 +31,7 @@ def forward(problem: Problem, statistics: torch.Tensor) -> torch.Tensor:
     losses = statistics.new_empty(batch)
     launch(
         score_loss_merge, (triton.cdiv(batch, 8),), device,
-        partials, statistics, losses, batch, splits, problem.smoothing, scale, BLOCK_Q=8, BLOCK_S=64,
+        partials, statistics, losses, batch, splits, problem.smoothing, scale, BLOCK_Q=8, BLOCK_S=32,
     )  # fmt: skip
     return losses.sum()
 
@@ -60,10 +60,12 @@ def score_loss_forward(
         scores = score_tile(
             vectors, normals, entities, bias, query_rows, rows, margin, WIDTH, METRIC, BF16, BLOCK_D
         )
-        live = positive | negative
         if SOFTMAX:
-            weights = tl.where(negative, negative_weight, positive.to(tl.float32))
-            scores = tl.where(live, scores, _LOWEST)
+            scores = tl.where(positive | negative, scores, _LOWEST)
+            # Sums of labels alone would be compiled in a second register layout, which spills.
+            live = scores != _LOWEST
+            positive &= live
+            weights = tl.where(positive, 1.0, tl.where(live, negative_weight, 0.0))
             new_peak = tl.maximum(peak, tl.max(scores, 1))
             total = total * tl.exp(peak - new_peak) + tl.sum(weights * tl.exp(scores - new_peak[:, None]), 1)
             peak = new_peak
@@ -74,7 +76,7 @@ def score_loss_forward(
         else:
             labels = tl.where(positive, confidence + label_floor, label_floor)
             losses = tl.maximum(scores, 0.0) - labels * scores + tl.log(1 + tl.exp(-tl.abs(scores)))
-            total += tl.sum(tl.where(live, losses, 0.0), 1)
+            total += tl.sum(tl.where(positive | negative, losses, 0.0), 1)
     if SOFTMAX:
         queries = first_query + tl.arange(0, BLOCK_Q)
         terms = (peak, total, positive_sum, positive_count, weighted_sum, weight_sum)

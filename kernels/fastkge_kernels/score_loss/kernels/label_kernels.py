@@ -65,7 +65,7 @@ def label_tile(
         if entity_ids is not None:
             ids, target_ids = tl.load(entity_ids + ids), tl.load(entity_ids + target_ids)
         if answers is not None:
-            excluded = known_among(starts, ends, answers, answer_count, query_rows, ids)
+            excluded = known_among(starts, ends, answers, answer_count, first_query, batch, ids, BLOCK_Q)
         negative = drawn[None, :] & ~excluded & (target_ids[:, None] != ids[None, :])
     inside = (queries < batch)[:, None] & exists[None, :]
     return query_rows, rows, exists, positive & inside, negative & inside

@@ -12,6 +12,7 @@ SIZES = ["batch", "table_rows", "negative_count", "answer_count"]  # these must 
 
 # A bf16 copy of the table halves the bytes that tiles load. It pays for its launch from this many loads a row.
 _LOADS_FOR_A_COPY = 16
+_SHARED_BYTES_AT_128 = 160 * 1024
 
 
 class Tiling(NamedTuple):
@@ -61,16 +62,19 @@ def tiling(problem: Problem) -> Tiling:
 
 def _tile(problem: Problem, mode: str) -> tuple[int, int, int, int]:
     """Queries, entities and columns of d in a tile, and its warps."""
+    projected = problem.normals is not None  # a second accumulator, and a third operand to load
     if mode == "own":
-        return 1, 64, 64, 4
+        return 1, 32 if projected else 64, 64, 4
     if problem.metric == "l1":
-        return 16, 32, 16, 8
-    # The gradients' atomic traffic halves as the side doubles, so take the largest tile that fills the device.
-    # Only plain all-entity tiles in bf16 have the registers for a side of 128.
-    roomy = mode == "all" and problem.normals is None and problem.precision == "bf16"
-    multiprocessors = device_limits(problem.vectors.device).multiprocessors
-    for side in (128, 64) if roomy else (64,):
+        return 16, 32, 16, 8 if projected else 4
+    # The gradients' atomic traffic halves as the side doubles, so take the largest tile that fills the
+    # device. Only plain all-entity tiles in bf16 have the registers for a side of 128.
+    limits = device_limits(problem.vectors.device)
+    lean = mode == "all" and not projected and problem.precision == "bf16"
+    for side in (128, 64) if lean and limits.shared_bytes >= _SHARED_BYTES_AT_128 else (64,):
         tiles = triton.cdiv(len(problem.vectors), side) * triton.cdiv(problem.candidate_count(), side)
-        if tiles >= multiprocessors and len(problem.vectors) > side // 2:
-            return side, side, 32, side // 16
-    return 32, 32, 32, 4
+        if tiles >= limits.multiprocessors and len(problem.vectors) > side // 2:
+            # Before sm_90 both operands of a product sit in registers, which takes more warps to hold.
+            warps = 4 if side == 64 and limits.capability >= 90 else 8
+            return side, side, 16 if projected else 32, warps
+    return 32, 32, 64 if problem.metric == "dot" else 32, 4

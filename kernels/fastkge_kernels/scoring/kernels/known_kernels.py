@@ -9,13 +9,23 @@ import triton.language as tl
 
 
 @triton.jit
-def known_among(starts, ends, answers, answer_count, query_rows, entity_ids):
-    """bool [Q, E] for any `entity_ids` [E], by a binary search for each pair."""
-    lists, lengths = _answer_lists(starts, ends, answers, answer_count, query_rows)
-    lists, lengths, entity_ids = lists[:, None], lengths[:, None], entity_ids[None, :]
-    places = _count_smaller(lists, lengths, entity_ids)
-    inside = places < lengths
-    return inside & (tl.load(lists + places, inside) == entity_ids)
+def known_among(starts, ends, answers, answer_count, first_query, batch, entity_ids, BLOCK_Q: tl.constexpr):
+    """bool [BLOCK_Q, E] for the queries from `first_query` on and any `entity_ids` [E]: a search a pair.
+
+    Searches take many registers, so they run a group of queries at a time and leave one bit a query.
+    """
+    tl.static_assert(BLOCK_Q <= 64)
+    GROUP: tl.constexpr = 32 if BLOCK_Q > 32 else BLOCK_Q
+    words = tl.zeros(entity_ids.shape, tl.int64)
+    for first in range(0, BLOCK_Q, GROUP):
+        group = first + tl.arange(0, GROUP)
+        query_rows = tl.minimum(first_query + group, batch - 1)
+        lists, lengths = _answer_lists(starts, ends, answers, answer_count, query_rows)
+        places = _count_smaller(lists[:, None], lengths[:, None], entity_ids[None, :])
+        inside = places < lengths[:, None]
+        found = inside & (tl.load(lists[:, None] + places, inside) == entity_ids[None, :])
+        words += tl.sum(found.to(tl.int64) << group.to(tl.int64)[:, None], 0)
+    return ((words[None, :] >> tl.arange(0, BLOCK_Q).to(tl.int64)[:, None]) & 1) != 0
 
 
 @triton.jit
