@@ -1,10 +1,14 @@
 import pytest
 import torch
+import triton
+import triton.language as tl
 from torch import nn
 
 from fastkge_kernels.dropout import DropoutMask
 from fastkge_kernels.token_attention import torch_backend
 from fastkge_kernels.token_attention.api import AttentionWeights, init_attention_weights, token_attention
+from fastkge_kernels.token_attention.kernels.plan import make_plan
+from fastkge_kernels.token_attention.kernels.tiles import own_rows, store_tile
 from tests.harness import cases
 from tests.harness.capture import capture
 from tests.harness.devices import DEVICE
@@ -136,11 +140,35 @@ def test_half_precision_tensors_give_float32_tokens_and_gradients_of_their_own_d
     torch.testing.assert_close(actual, run("reference"))
 
 
-def test_evaluation_gives_the_numbers_of_training():
+@pytest.mark.parametrize("backend", FAST_BACKENDS)
+def test_evaluation_gives_the_numbers_of_training(backend):
     inputs = cases.make_inputs(SMALL[0], DEVICE)
     with torch.no_grad():
-        evaluated = SMALL[0].call(inputs, "triton", "fp32")
-    torch.testing.assert_close(evaluated, SMALL[0].call(inputs, "triton", "fp32"))
+        evaluated = SMALL[0].call(inputs, backend, "fp32")
+    torch.testing.assert_close(evaluated, SMALL[0].call(inputs, backend, "fp32"))
+
+
+@triton.jit
+def mark_own_rows(buffer, batch, P: tl.constexpr):
+    first, count, _ = own_rows(batch, P)
+    store_tile(buffer, first, count, 0, P.width, tl.full((P.rows, P.width), 1, tl.int32) + tl.program_id(0))
+
+
+def test_rows_past_element_two_to_the_31_are_addressed():
+    plan = make_plan(1, 1, 1, torch.empty(1, 1, 16, device=DEVICE))._replace(samples=1 << 26)
+    buffer = torch.empty((1 << 31) + 32, dtype=torch.int8, device=DEVICE)  # all but two pages stay untouched
+    mark_own_rows[(2,)](buffer, plan.samples + 1, plan)
+    assert buffer[-32:].tolist() == [2] * 32
+
+
+def test_triton_backend_accepts_an_undefined_gradient():
+    class Block(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.sum())
+        backward = staticmethod(lambda ctx, gradient: None)
+
+    call = arguments(backend="triton")
+    Block.apply(token_attention(**call)).backward()
+    assert all(weight.grad is None for weight in call["weights"])
 
 
 @pytest.mark.parametrize("preset", REAL, ids=str)

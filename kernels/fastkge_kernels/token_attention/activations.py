@@ -21,7 +21,7 @@ class Activations(NamedTuple):
 
 def empty_activations(rows: int, up_weight: Tensor, dtype: torch.dtype, training: bool) -> Activations:
     layers, hidden, width = up_weight.shape
-    slots, saved = (layers, layers) if training else (1, 0)
+    slots, saved = (layers, layers) if training else (min(layers, 1), 0)
     return Activations(
         *(
             up_weight.new_empty((slots, rows, n), dtype=dtype)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fastkge_kernels.backend import Precision, product_dtype
 from fastkge_kernels.dropout import DropoutMask
+from fastkge_kernels.rank import onednn
 from fastkge_kernels.token_attention.weights import NORM_EPSILON, AttentionWeights
 
 # Residual-stream elements that go through the layers together on a CPU, so that temporaries stay in cache.
@@ -69,26 +70,34 @@ def _unstack(weights: AttentionWeights, dtype: torch.dtype) -> list[_Layer]:
     return [_Layer(*parts) for parts in zip(norms[::2], norms[1::2], qkv, out, up, down, strict=True)]
 
 
-def _run_layers(x: Tensor, layers: list[_Layer], heads: int, dropout: DropoutMask | None) -> Tensor:
+def _run_layers(tokens: Tensor, layers: list[_Layer], heads: int, dropout: DropoutMask | None) -> Tensor:
+    length = tokens.shape[1]
+    x = tokens.flatten(0, 1)
     for index, layer in enumerate(layers):
-        context = _attend(_norm_linear(x, layer.attention_norm, layer.qkv), heads)
-        x = _add_dropped(x, F.linear(context, *layer.out), dropout, index, 0)
-        hidden = F.gelu(_norm_linear(x, layer.feed_forward_norm, layer.up))
-        x = _add_dropped(x, F.linear(hidden, *layer.down), dropout, index, 1)
-    return x
+        qkv = _linear(_norm(x, layer.attention_norm), layer.qkv)
+        x = _add_dropped(x, _linear(_attend(qkv, length, heads), layer.out), dropout, index, 0)
+        hidden = F.gelu(_linear(_norm(x, layer.feed_forward_norm), layer.up))
+        x = _add_dropped(x, _linear(hidden, layer.down), dropout, index, 1)
+    return x.unflatten(0, (-1, length))
 
 
-def _norm_linear(x: Tensor, norm: _Affine, linear: _Affine) -> Tensor:
-    normed = F.layer_norm(x, x.shape[-1:], *norm, eps=NORM_EPSILON)
-    return F.linear(normed.to(linear.weight.dtype), *linear)
+def _norm(x: Tensor, norm: _Affine) -> Tensor:
+    return F.layer_norm(x, x.shape[-1:], *norm, eps=NORM_EPSILON)
 
 
-def _attend(qkv: Tensor, heads: int) -> Tensor:
+def _linear(x: Tensor, linear: _Affine) -> Tensor:
+    x = x.to(linear.weight.dtype)
+    return F.linear(x, *linear) if torch.is_grad_enabled() else onednn.linear(x, *linear)
+
+
+def _attend(qkv: Tensor, length: int, heads: int) -> Tensor:
     """Plain batched products: at these lengths `scaled_dot_product_attention` is several times slower."""
-    q, k, v = (part.transpose(1, 2).flatten(0, 1) for part in qkv.unflatten(2, (3, heads, -1)).unbind(2))
+    parts = qkv.unflatten(1, (3, heads, -1)).unflatten(0, (-1, length)).unbind(2)
+    q, k, v = (part.transpose(1, 2).flatten(0, 1) for part in parts)
     # Keys go on the middle axis, since softmax does not vectorise along a last axis this short.
     probabilities = (torch.bmm(k, q.mT) * q.shape[2] ** -0.5).softmax(1)
-    return torch.bmm(probabilities.mT, v).unflatten(0, (-1, heads)).transpose(1, 2).flatten(2)
+    context = torch.bmm(probabilities.mT, v)
+    return context.unflatten(0, (-1, heads)).transpose(1, 2).flatten(2).flatten(0, 1)
 
 
 def _add_dropped(x: Tensor, update: Tensor, dropout: DropoutMask | None, layer: int, block: int) -> Tensor:
@@ -96,4 +105,4 @@ def _add_dropped(x: Tensor, update: Tensor, dropout: DropoutMask | None, layer: 
         return x + update
     # The cast from uint8 is vectorised, and that from bool is not.
     keep = dropout.keep[layer, block].view(torch.uint8).to(update.dtype)
-    return x.add(update * keep, alpha=dropout.scale)
+    return x.add(update * keep.flatten(0, 1), alpha=dropout.scale)

@@ -151,19 +151,21 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     entity, relation, weights, keep, *ctx.settings, _, _ = inputs
     ctx.save_for_backward(entity, relation, keep, *weights, *output[1:])
     ctx.mark_non_differentiable(*output[1:])
-    ctx.set_materialize_grads(False)
+    ctx.set_materialize_grads(False)  # or each saved output would get a gradient of zeros
 
 
-def _differentiate(ctx: Any, d_outputs: list[Tensor]) -> tuple[Any, ...]:
+def _differentiate(ctx: Any, d_outputs: list[Tensor | None]) -> tuple[Any, ...]:
     entity, relation, keep, *rest = ctx.saved_tensors
     fields = len(AttentionWeights._fields)
     weights, saved = rest[:fields], rest[fields:]
+    if d_outputs[0] is None:
+        return None, None, [None] * fields, *[None] * 6
     d_entity, d_relation, d_norms, d_linears = _backward(
         d_outputs[0], entity, relation, weights, saved, keep, *ctx.settings
     )
     parts = [*d_norms[:, :2], *d_norms[:, 2:], *d_linears.split([weight.numel() for weight in weights[4:]])]
     d_weights = [part.view(weight.shape) for part, weight in zip(parts, weights, strict=True)]
-    return d_entity, d_relation, d_weights, None, None, None, None, None, None
+    return d_entity, d_relation, d_weights, *[None] * 6
 
 
 _forward.register_autograd(_differentiate, setup_context=_save)

@@ -2,6 +2,7 @@
 
 Samples are packed into groups of 16 or 32 rows, whose scores are masked block-diagonally. Tiles are
 [stacked (group, head) pairs, rows of a group, columns of a head], so each warp has a pair to itself.
+The loops seldom run twice and are not pipelined, which would take most of the shared memory.
 """
 
 import triton
@@ -13,21 +14,21 @@ from fastkge_kernels.tile_kernels import dot, to_storage
 @triton.jit
 def attend(qkv, context, count, P: tl.constexpr):
     """context = softmax(q kᵀ / √head width) v. Both pointers are at the program's first row."""
-    for pair in range(0, P.rows // P.group_rows * P.heads, P.stacked_heads):
+    for pair in tl.range(0, P.rows // P.group_rows * P.heads, P.stacked_heads, num_stages=1):
         probabilities = _probabilities(qkv, count, pair, P)
-        for column in range(0, P.width // P.heads, P.head_columns):
+        for column in tl.range(0, P.width // P.heads, P.head_columns, num_stages=1):
             v = _load(qkv + 2 * P.width, 3, count, pair, column, P)
             _store(context, 1, count, pair, column, dot(probabilities, v, None, P.bf16), P)
 
 
 @triton.jit
 def attend_backward(qkv, d_context, d_qkv, count, P: tl.constexpr):
-    for pair in range(0, P.rows // P.group_rows * P.heads, P.stacked_heads):
+    for pair in tl.range(0, P.rows // P.group_rows * P.heads, P.stacked_heads, num_stages=1):
         probabilities = _probabilities(qkv, count, pair, P)
         d_probabilities = _inner_products(d_context, 1, qkv + 2 * P.width, count, pair, P)
         d_probabilities -= tl.sum(probabilities * d_probabilities, 2, keep_dims=True)
         d_scores = probabilities * d_probabilities * (P.width // P.heads) ** -0.5
-        for column in range(0, P.width // P.heads, P.head_columns):
+        for column in tl.range(0, P.width // P.heads, P.head_columns, num_stages=1):
             q = _load(qkv, 3, count, pair, column, P)
             k = _load(qkv + P.width, 3, count, pair, column, P)
             d_out = _load(d_context, 1, count, pair, column, P)
@@ -53,7 +54,7 @@ def _probabilities(qkv, count, pair, P: tl.constexpr):
 def _inner_products(left, LEFT_WIDTHS: tl.constexpr, right, count, pair, P: tl.constexpr):
     """`left @ rightᵀ` in each head, where `right` is the keys or the values within qkv."""
     total = tl.zeros((P.stacked_heads, P.group_rows, P.group_rows), tl.float32)
-    for column in range(0, P.width // P.heads, P.head_columns):
+    for column in tl.range(0, P.width // P.heads, P.head_columns, num_stages=1):
         a = _load(left, LEFT_WIDTHS, count, pair, column, P)
         b = _load(right, 3, count, pair, column, P)
         total = dot(a, tl.trans(b, 0, 2, 1), total, P.bf16)

@@ -86,7 +86,7 @@ def token_attention_backward(
     first, count, total = own_rows(batch, P)
     d_x = load_tokens(d_output, first, count, P).to(tl.float32)
 
-    for index in range(P.layers):
+    for index in tl.range(P.layers, num_stages=1, disable_licm=True):
         layer = tl.cast(P.layers - 1 - index, tl.int64)
         at = first + layer * total
         block_at = first + 2 * layer * total  # in buffers with two blocks a layer

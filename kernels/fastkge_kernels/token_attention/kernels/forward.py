@@ -54,7 +54,9 @@ def token_attention_forward(
     x, _ = standardize(load_embeddings(entity, relation, first, count, P), P)
     x = x * load_by_side(weights.token_norm_weight, P) + load_by_side(weights.token_norm_bias, P)
 
-    for index in range(P.layers):
+    # Pipelining this loop would read rows before they are stored, and hoisting addresses out of it
+    # would fill the registers.
+    for index in tl.range(P.layers, num_stages=1, disable_licm=True):
         layer = tl.cast(index, tl.int64)
         at = first + layer * total if TRAINING else first
         block_at = first + 2 * layer * total  # in buffers with two blocks a layer

@@ -18,7 +18,7 @@ class Plan(NamedTuple):
     layers: int
     bf16: bool
     warps: int
-    stages: int
+    stages: int  # of the products' pipelines
     samples: int  # that one program owns
     rows: int  # of the tile that holds them
     padded_width: int
@@ -34,23 +34,25 @@ def make_plan(batch: int, tokens: int, heads: int, up_weight: torch.Tensor) -> P
     """`up_weight`, rounded for products, gives the sizes, the precision and the device."""
     layers, hidden, width = up_weight.shape
     bf16 = up_weight.dtype == torch.bfloat16
-    multiprocessors = device_limits(up_weight.device).multiprocessors
+    limits = device_limits(up_weight.device)
     padded_width = _tile_side(width)
     group_rows = _tile_side(2 * tokens)
     group_samples = group_rows // (2 * tokens)
 
     # Every program reads every weight, so tiles grow once there are programs for all multiprocessors,
     # for as long as the residual stream fits the registers.
+    residual_elements = (8192 if limits.capability >= 90 else 4096) if bf16 else 2048
     rows = group_rows
     while (
         rows < 64
-        and 2 * rows * padded_width <= (8192 if bf16 else 2048)
-        and cdiv(batch, 2 * rows // group_rows * group_samples) >= multiprocessors
+        and 2 * rows * padded_width <= residual_elements
+        and cdiv(batch, 2 * rows // group_rows * group_samples) >= limits.multiprocessors
     ):
         rows *= 2
     groups = rows // group_rows
 
-    warps = 8 if padded_width >= 64 else 4
+    # Four warps share a 64-row tile without splitting a row, and leave registers for a second program.
+    warps = 4 if padded_width <= (64 if rows == 64 else 32) else 8
     return Plan(
         tokens=tokens,
         heads=heads,
@@ -59,7 +61,7 @@ def make_plan(batch: int, tokens: int, heads: int, up_weight: torch.Tensor) -> P
         layers=layers,
         bf16=bf16,
         warps=warps,
-        stages=3,
+        stages=3 if bf16 or padded_width < 512 else 2,
         samples=groups * group_samples,
         rows=rows,
         padded_width=padded_width,
@@ -68,7 +70,7 @@ def make_plan(batch: int, tokens: int, heads: int, up_weight: torch.Tensor) -> P
         group_samples=group_samples,
         group_rows=group_rows,
         stacked_heads=min(warps, next_power_of_2(groups * heads)),
-        head_columns=min(_tile_side(width // heads), 32 if bf16 and group_rows == 16 else 16),
+        head_columns=min(_tile_side(width // heads), 64 if bf16 and group_rows == 16 else 16),
     )
 
 
