@@ -13,7 +13,7 @@ _MANY = 1.5
 
 def breakdown(ranks: Ranks, triples: Ids, graph: Graph) -> dict[str, dict[str, Metrics]]:
     """`ranks` are those of `RankingTask` for `triples`. Groups with no query are left out."""
-    relations = np.tile(triples[:, 1], 2)
+    relations = np.tile(triples[:, 1].astype(np.int64), 2)
     groups = {
         "by_direction": (np.repeat([0, 1], len(triples)), ("tail", "head")),
         "by_class": (_relation_classes(graph)[relations], _CLASSES),

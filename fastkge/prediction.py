@@ -87,7 +87,7 @@ def score_labels(model: Model, graph: Graph, triples: Iterable[Sequence[str]]) -
 def _ids(kind: str, wanted: Sequence[str], labels: Labels) -> NDArray[np.int64]:
     ids = labels.ids(wanted)
     if (ids < 0).any():
-        label = wanted[ids.argmin()]
+        label = wanted[int(ids.argmin())]
         close = " or ".join(map(repr, labels.close_to(label or "")))
         raise UserError(f"unknown {kind} {label!r}" + (f": did you mean {close}?" if close else ""))
     return ids

@@ -2,6 +2,7 @@
 
 import tomllib
 from pathlib import Path
+from typing import Any
 
 from fastkge.errors import UserError
 
@@ -44,7 +45,7 @@ PRESETS: dict[str, dict[str, object]] = {
 }
 
 
-def load_preset(preset: str | Path) -> dict[str, object]:
+def load_preset(preset: str | Path) -> dict[str, Any]:
     """The settings of a named preset, or of a TOML file of `key = value` lines."""
     if str(preset).lower() in PRESETS:
         return dict(PRESETS[str(preset).lower()])

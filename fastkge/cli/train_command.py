@@ -67,6 +67,8 @@ def train(
     settings = (load_preset(preset) if preset else {}) | dict(map(_assignment, assignments or [])) | flags
     reading = options.given(columns=columns, encoding=encoding, delimiter=delimiter, header=header)
     reading |= options.given(split=options.parse_split(split), seed=split_seed)
+    if reading and data is None:
+        raise UserError("the options for reading and splitting a graph need DATA")
     options.interpret_on_cpu(settings.get("backend"), settings.get("device"))
 
     from fastkge.settings import require_known_names

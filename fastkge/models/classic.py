@@ -55,7 +55,7 @@ class TransE(Model):
 
 
 class TransH(Model):
-    """TransE on each relation's hyperplane, with rows laid out as [translation | normal] (Wang et al., 2014)"""
+    """TransE on each relation's hyperplane; a row is [translation | normal] (Wang et al., 2014)"""
 
     relation_parts = 2
 

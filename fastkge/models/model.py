@@ -50,7 +50,7 @@ class Model(nn.Module):
         return cls.__name__.lower() if cls.__module__.startswith("fastkge.models.") else CUSTOM + cls.__name__
 
     def encode(self, entity: Tensor, relation: Tensor) -> Queries:
-        """The queries for entity vectors [B, entity_parts · dim] and relation rows [B, relation_parts · dim]."""
+        """Queries from entity vectors [B, entity_parts · dim] and relation rows [B, relation_parts · dim]."""
         raise NotImplementedError
 
     def invert(self, relation: Tensor) -> Tensor:

@@ -45,7 +45,8 @@ class RunFolder:
         elif not overwrite:
             resume = "continue it with --resume" if self.has(CHECKPOINT) else "it has no checkpoint to resume"
             raise UserError(
-                f"{self.path} already holds a run: {resume}; or replace it with --overwrite, or choose another --out"
+                f"{self.path} already holds a run: {resume}; "
+                "or replace it with --overwrite, or choose another --out"
             )
 
     @contextmanager

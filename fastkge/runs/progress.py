@@ -6,7 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 EpochMetrics = dict[str, float]
-"""`epoch`, `steps`, `loss` (the epoch's mean), `train_seconds`, and after a validation `valid_mrr` and its kin."""
+"""`epoch`, `steps`, `loss` (the epoch's mean), `train_seconds` and, if validated, `valid_mrr` and so on."""
 
 
 @dataclass

@@ -60,7 +60,7 @@ def train(
     with ExitStack() as stack:
         stack.enter_context(
             out_of_memory_advice(
-                "lower batch_size or negatives. If the entity table itself is too large, lower dim or use --lift 16"
+                "lower batch_size or negatives. If the entity table is too large, lower dim or set lift"
             )
         )
         if folder and not stored:

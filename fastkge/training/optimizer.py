@@ -21,13 +21,13 @@ def rate_factors(settings: Settings, steps: Tensor, horizon: int) -> Tensor:
 
 
 class Adam:
-    """The state exists from the start, so a CUDA graph and a checkpoint see the same tensors at every step."""
+    """The state exists from the start, so a CUDA graph and a checkpoint always see the same tensors."""
 
     def __init__(self, model: Model, steps_per_epoch: int) -> None:
         self._settings = settings = model.settings
         named = {name: weight for name, weight in model.named_parameters() if weight.numel()}
         self.parameters = list(named.values())
-        self._names = list(named)
+        self.names = list(named)
         self.state = {
             f"{moment}.{name}": weight.new_zeros(()) if moment == "steps" else torch.zeros_like(weight)
             for moment in ("mean", "square", "steps")
@@ -48,7 +48,7 @@ class Adam:
         """One step, at the rates planned for `position` [1] of the epoch."""
         for group, rate in zip(self._groups, self._schedule.index_select(0, position)[0], strict=True):
             means, squares, steps = (
-                [self.state[f"{moment}.{self._names[index]}"] for index in group]
+                [self.state[f"{moment}.{self.names[index]}"] for index in group]
                 for moment in ("mean", "square", "steps")
             )
             adam(

@@ -76,7 +76,7 @@ class Step:
         }
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        """Copy `state` in place. A generator's state is of use only on the kind of device that it came from."""
+        """Copy `state` in place. A generator's state fits only the kind of device that it came from."""
         device = self.model.device
         for name, tensor in self.state().items():
             if not name.startswith("generator."):

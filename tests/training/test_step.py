@@ -32,15 +32,21 @@ def first_step(settings, graph, device=DEVICE):
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_all_backends_give_the_same_loss_and_gradients_with_dropout_on(name):
-    results = {}
+    results, statistics = {}, {}
     for backend in ("reference", "torch", "triton"):
         step = first_step(RECIPES[name] | SAMPLED | {"backend": backend}, umls())
         step()
-        gradients = {f"grad {index}": gradient for index, gradient in enumerate(step.gradients)}
-        results[backend] = {"loss": step.loss, **gradients, **dict(step.model.named_buffers())}
+        gradients = {
+            f"grad {name}": grad for name, grad in zip(step.optimizer.names, step.gradients, strict=True)
+        }
+        results[backend] = {"loss": step.loss, **gradients}
+        statistics[backend] = dict(step.model.named_buffers())
     for backend in ("torch", "triton"):
         errors = relative_errors(results[backend], results["reference"])
-        assert all(error <= FP32_TOLERANCE for error in errors.values()), (backend, errors)
+        assert not {name: error for name, error in errors.items() if not error <= FP32_TOLERANCE}, backend
+        torch.testing.assert_close(
+            statistics[backend], statistics["reference"], rtol=FP32_TOLERANCE, atol=1e-6
+        )
 
 
 @pytest.mark.parametrize("name", RECIPES)

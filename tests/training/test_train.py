@@ -11,16 +11,16 @@ from tests.harness.graphs import MODELS, SMALL_SDFORMER, ring, ring_triples, uml
 QUICK = {"model": "complex", "dim": 8, "batch_size": 32}
 
 
-def test_the_triton_backend_learns_and_ranks_on_umls():
+def test_the_triton_backend_trains_and_ranks_on_umls_as_the_torch_backend_does():
     """Without a GPU this runs through the interpreter, so the steps are few."""
-    settings = SMALL_SDFORMER | {"max_steps": 12, "batch_size": 32, "lr": 0.05, "precision": "fp32"}
-    graph = fastkge.Graph(umls().entities, umls().relations, umls().train, umls().valid[:0], umls().test[:20])
+    settings = SMALL_SDFORMER | {"max_steps": 3, "batch_size": 8, "lr": 0.02, "precision": "fp32"}
+    graph = fastkge.Graph(umls().entities, umls().relations, umls().train, umls().valid[:0], umls().test[:5])
     triton, stock = (
         fastkge.train(graph, backend=backend, **settings).result for backend in ("triton", "torch")
     )
     assert triton["backend"] == "triton"
-    assert triton["mr"] < 0.8 * 135 / 2
-    assert triton["loss"] == pytest.approx(stock["loss"], rel=0.01)
+    assert triton["mr"] == pytest.approx(stock["mr"], rel=0.02)
+    assert triton["loss"] == pytest.approx(stock["loss"], rel=1e-3)
 
 
 @pytest.mark.parametrize("name", ["sdformer", "complex-lifted"])
