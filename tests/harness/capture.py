@@ -15,8 +15,9 @@ class NotCapturableError(AssertionError):
 
 
 class _Launches(TorchDispatchMode):
-    def __init__(self):
+    def __init__(self, refuse):
         super().__init__()
+        self.refuse = refuse
         self.names = []
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
@@ -29,7 +30,7 @@ class _Launches(TorchDispatchMode):
             refused = any(index is not None and index.dtype == torch.bool for index in args[1])
         else:
             refused = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(func.tags)
-        if refused or name == "lift_fresh":
+        if self.refuse and (refused or name == "lift_fresh"):
             raise NotCapturableError(
                 f"{func} moves a value to or from the host, or its shape depends on data"
             )
@@ -39,11 +40,11 @@ class _Launches(TorchDispatchMode):
 
 
 @contextmanager
-def capture(execute=True):
+def capture(execute=True, refuse=True):
     """Refuse what a CUDA graph cannot hold, and yield the list of launches, aten and Triton alike."""
     from triton.runtime.jit import KernelInterface
 
-    mode = _Launches()
+    mode = _Launches(refuse)
     with_grid = KernelInterface.__getitem__
 
     def counted(kernel, grid):
