@@ -18,8 +18,9 @@ _END_NAMES = (
     "node1/node2 entity1/entity2 e1/e2 from/to start/end h/t s/o s/t"
 )
 _ENDS = [pair.split("/") for pair in _END_NAMES.split()]
+PLAIN_RELATION_NAMES = {"relation", "relationship", "predicate"}
 _RELATIONS = [
-    {"relation", "relationship", "predicate"},
+    PLAIN_RELATION_NAMES,
     {"rel", "pred", "property", "edge", "link", "interaction", "verb", "r", "p"},
     {"type", "label"},
 ]
@@ -61,11 +62,15 @@ def named_roles(names: Sequence[str]) -> list[list[int]]:
 
 
 def is_header(names: Sequence[str], columns: Columns | None, queries: bool) -> bool:
-    """Whether a row names all the columns that are wanted. Two-column queries need only one end."""
+    """Whether a row names all the columns that are wanted. Queries need only one end."""
     if wanted := [column for column in columns or () if isinstance(column, str)]:
         return all(_called(names, name) for name in wanted)
     heads, relations, tails = named_roles(names)
-    return bool(relations and ((heads and tails) or (queries and len(names) == 2 and (heads or tails))))
+    if heads and tails:
+        return bool(relations)
+    return (
+        queries and bool(heads or tails) and "?" not in names and bool(_places(names, PLAIN_RELATION_NAMES))
+    )
 
 
 def _called(names: Sequence[str], name: str) -> list[int]:
@@ -89,7 +94,7 @@ def pick_columns(
                 f"{where}: each of {shown([names[p] for p in places])} may be the {role}. {HOW_TO_PICK}"
             )
     found = [places[0] if places else None for places in roles]
-    if None not in found or (queries and roles[1] and len(names) == 2 and found.count(None) == 1):
+    if None not in found or (queries and roles[1] and found.count(None) == 1):
         return tuple(found)
     if len(names) == 3:
         if found.count(None) == 1:

@@ -46,7 +46,8 @@ def find_dialect(file: File, text: str, find_header: Callable[[Sequence[Row]], i
     for delimiter in "\t,;| ":
         dialect = dialect_for(delimiter, text)
         samples[dialect] = rows = sample_rows(text, dialect)
-        place = find_header(rows)
+        # Spaces are too common in titles and labels for a header's words to settle it.
+        place = None if delimiter == " " else find_header(rows)
         if place is not None and _splits(rows[place + 1 :]):
             return dialect
 

@@ -144,10 +144,13 @@ class Dialect:
 
     def _regular_batch(self, text: str, line: int, shape: Shape) -> pa.RecordBatch | None:
         """The block through Arrow's reader, or None where that could differ from `rows`."""
-        data = text.encode()
         has_quotes = '"' in text
-        if self.delimiter == " " and any(run in f"\n{text}" for run in ("\t", "  ", "\n ")):
-            return None
+        if self.delimiter == " ":
+            squeezed = _single_spaced(text)
+            if has_quotes and squeezed != text:
+                return None
+            text = squeezed
+        data = text.encode()
         if self.quoted and has_quotes:
             sign = f"\\x{ord(self.delimiter):02x}"
             spaces = "" if self.delimiter == " " else " *"
@@ -184,6 +187,13 @@ class Dialect:
             lines += np.cumsum(breaks) - breaks
         batch = make_batch([None if pick is None else columns[pick] for pick in shape.picks], lines)
         return with_problem(batch, pa.array(~filled.any(axis=0)), BLANK)
+
+
+def _single_spaced(text: str) -> str:
+    text = text.replace("\t", " ")
+    while "  " in text:
+        text = text.replace("  ", " ")
+    return text.replace(" \n", "\n").replace("\n ", "\n").lstrip(" ")
 
 
 def _unquote(cell: str) -> str:

@@ -14,7 +14,7 @@ from itertools import chain
 
 import pyarrow as pa
 
-from fastkge.data.columns import Columns, Picks, is_header, named_roles, pick_columns
+from fastkge.data.columns import PLAIN_RELATION_NAMES, Columns, Picks, is_header, named_roles, pick_columns
 from fastkge.data.delimiters import commonest, dialect_for, find_dialect, is_number, sample_rows
 from fastkge.data.dialect import Row, Shape
 from fastkge.data.files import File, text_blocks
@@ -67,14 +67,18 @@ def read_text(file: File, options: TableOptions) -> Iterator[pa.RecordBatch]:
     where = f"{file}, line {first.line}"
     has_header = options.header
     if has_header is None:
-        has_header = _settle_header(first, below, named, options, where)
+        has_header = _settle_header(first, below, text, named, options, where)
     _check_title(file, rows[:place], first, has_header, options, text)
 
     if has_header:
         names = first.filled
         if names[:1] == ["#"] and len(names) == width + 1:  # a header written as a comment
             names = names[1:]
-        start, line = first.end, first.line + text.count("\n", first.start, first.end)
+        ruled = below and below[0].filled and re.fullmatch("[-=:+]{9,}", "".join(below[0].filled))
+        start = (
+            below[0].end if ruled else first.end
+        )  # a rule under the header, as Markdown and SQL shells draw
+        line = 1 + text.count("\n", 0, start)
     else:
         names = next(
             (row.cells[:width] for row in rows[place:] if row.cells and len(row.cells) >= width > 0),
@@ -143,7 +147,9 @@ def _check_title(
         logger.warning("%s, line %d: skipped as a title: %s", file, row.line, shown(row.filled))
 
 
-def _settle_header(first: Row, below: Sequence[Row], named: bool, options: TableOptions, where: str) -> bool:
+def _settle_header(
+    first: Row, below: Sequence[Row], text: str, named: bool, options: TableOptions, where: str
+) -> bool:
     """Whether the table's first row is a header. A column's name seldom recurs in the column."""
     if any(isinstance(column, str) for column in options.columns or ()):
         return True
@@ -184,10 +190,11 @@ def _settle_header(first: Row, below: Sequence[Row], named: bool, options: Table
         return False
     words = {place for found in roles for place in found if len(names[place]) > 1}
     over_numbers = len(triples) > 2 and numeric[0] and numeric[2] and not (is_number(head) or is_number(tail))
-    if len(words) > 1 or over_numbers or relation.lower() in ("relation", "relationship", "predicate"):
+    if len(words) > 1 or over_numbers or relation.lower() in PLAIN_RELATION_NAMES:
         raise doubt
     lone = sum(count == 1 for count in relations.values())
-    if triples and lone <= len(triples) / 2 and not (head in entities and tail in entities):
+    recurs = re.compile(rf"{re.escape(relation)}\b").search(text, below[-1].end if below else first.end)
+    if triples and lone <= len(triples) / 2 and not recurs and not (head in entities and tail in entities):
         logger.warning(
             "%s: %s is read as a triple, but is unlike the rows below. %s", where, shown(names), _EITHER_FLAG
         )

@@ -9,65 +9,115 @@ import pyarrow.compute as pc
 
 from fastkge.data.graph import SPLITS, Graph
 from fastkge.data.labels import Labels
+from fastkge.data.rows import TEXT
 
-_PENDING_BYTES = 1 << 28
+_SHARDS = 128
+_BACKLOG_BYTES = 2 << 20  # for each shard
+
+
+class _Shard:
+    """Numbers labels by first appearance, holding only the distinct ones and a bounded backlog of text."""
+
+    def __init__(self) -> None:
+        self.distinct = pa.array([], TEXT)
+        self.ids = [np.empty(0, np.int32)]
+        self._backlog: list[pa.Array] = []
+        self._backlog_bytes = 0
+
+    def add(self, labels: pa.Array) -> None:
+        self._backlog.append(pa.concat_arrays([labels]))  # a copy: a slice would keep its whole batch alive
+        self._backlog_bytes += self._backlog[-1].get_total_buffer_size()
+        # Every flush hashes the distinct labels again. Waiting for as much new text keeps the work linear.
+        if self._backlog_bytes > max(_BACKLOG_BYTES, self.distinct.get_total_buffer_size()):
+            self.flush()
+
+    def flush(self) -> None:
+        encoded = pc.dictionary_encode(pa.concat_arrays([self.distinct, *self._backlog]))
+        self.ids.append(encoded.indices[len(self.distinct) :].to_numpy().copy())
+        self.distinct = encoded.dictionary
+        self._backlog, self._backlog_bytes = [], 0
 
 
 class _Numbering:
-    """Numbers labels as they arrive, holding only the distinct ones and a bounded backlog of text."""
+    """Deals labels out to shards. One hash table for millions of labels would keep missing the cache."""
 
     def __init__(self) -> None:
-        self._distinct = pa.array([], pa.large_string())
-        self._pending: list[pa.Array] = []
-        self._pending_bytes = 0
-        self._ids = [np.empty(0, np.int32)]
+        self._shards = [_Shard() for _ in range(_SHARDS)]
+        self._dealt: list[npt.NDArray[np.uint8]] = []
 
     def add(self, labels: pa.Array) -> None:
-        self._pending.append(labels.cast(pa.large_string()))
-        self._pending_bytes += self._pending[-1].nbytes
-        # Every flush hashes the distinct labels again. Waiting for as much new text keeps the work linear.
-        if self._pending_bytes > max(_PENDING_BYTES, self._distinct.nbytes):
-            self._flush()
+        dealt = _shard_of(labels)
+        self._dealt.append(dealt)
+        grouped, start = labels.take(np.argsort(dealt, kind="stable")), 0
+        for shard, count in zip(self._shards, np.bincount(dealt, minlength=_SHARDS).tolist(), strict=True):
+            if count:
+                shard.add(grouped.slice(start, count))
+                start += count
 
-    def _flush(self) -> None:
-        chunks = pc.dictionary_encode(pa.chunked_array([self._distinct, *self._pending])).chunks
-        if chunks:
-            ids = np.concatenate([chunk.indices.to_numpy() for chunk in chunks])
-            self._ids.append(ids[len(self._distinct) :])
-            self._distinct = chunks[-1].dictionary
-        self._pending, self._pending_bytes = [], 0
+    def finish(self) -> tuple[Labels, list[npt.NDArray[np.int32]]]:
+        """The sorted labels, and the ids for each call of `add`."""
+        for shard in self._shards:
+            shard.flush()
+        distinct = pa.concat_arrays([shard.distinct for shard in self._shards])
+        order = _sort_order(distinct)
+        labels = Labels(distinct.take(order))
+        final_ids = np.empty(len(order), np.int32)
+        final_ids[order] = np.arange(len(order), dtype=np.int32)
 
-    def finish(self) -> tuple[Labels, npt.NDArray[np.int32]]:
-        """The sorted labels, and the id of every label that was added."""
-        self._flush()
-        keys = {"label": self._distinct}
-        if pc.all(pc.ascii_is_decimal(self._distinct)).as_py():
-            # By value, so that a graph which arrives as ids from 0 to N − 1 keeps them.
-            keys = {"length": pc.binary_length(self._distinct), **keys}
-        order = pc.sort_indices(pa.record_batch(keys), [(key, "ascending") for key in keys]).to_numpy()
-        position = np.empty(len(order), np.int32)
-        position[order] = np.arange(len(order), dtype=np.int32)
-        return Labels(self._distinct.take(order)), np.concatenate([position[ids] for ids in self._ids])
+        queues = []
+        for shard in self._shards:
+            queues.append(final_ids[np.concatenate(shard.ids)])
+            final_ids, shard.ids = final_ids[len(shard.distinct) :], []
+        results = []
+        for dealt in self._dealt:
+            counts = np.bincount(dealt, minlength=_SHARDS).tolist()
+            ids = np.empty(len(dealt), np.int32)
+            ids[np.argsort(dealt, kind="stable")] = np.concatenate(
+                [q[:n] for q, n in zip(queues, counts, strict=True)]
+            )
+            queues = [queue[count:] for queue, count in zip(queues, counts, strict=True)]
+            results.append(ids)
+        return labels, results
+
+
+def _shard_of(labels: pa.Array) -> npt.NDArray[np.uint8]:
+    """A weak hash of each non-empty label, from its last, middle and first bytes. Skew costs only speed."""
+    _, offsets, text = labels.buffers()
+    bounds = np.frombuffer(offsets, np.int64, len(labels) + 1, 8 * labels.offset)
+    first, last = bounds[:-1], bounds[1:] - 1
+    text = np.frombuffer(text, np.uint8)
+    shards = np.zeros(len(labels), np.uint8)
+    for place in (first, (first + last) // 2, np.maximum(first, last - 2), np.maximum(first, last - 1), last):
+        shards = shards * np.uint8(11) + text[place]
+    return shards % np.uint8(_SHARDS)
+
+
+def _sort_order(labels: pa.Array) -> npt.NDArray[np.uint64]:
+    keys = {"label": labels}
+    if pc.all(pc.ascii_is_decimal(labels)).as_py():
+        # By value, so that a graph which arrives as ids from 0 to N − 1 keeps them.
+        keys = {"length": pc.binary_length(labels), **keys}
+    order: npt.NDArray[np.uint64]
+    order = pc.sort_indices(pa.record_batch(keys), [(key, "ascending") for key in keys]).to_numpy()
+    return order
 
 
 def number_triples(splits: Mapping[str, Iterable[pa.RecordBatch]]) -> Graph:
-    """A graph from batches of (head, relation, tail) strings, by split name. An absent split is empty."""
+    """A graph from batches of whole triples, by split name. An absent split is empty."""
     entities, relations = _Numbering(), _Numbering()
-    batch_sizes, split_ends = [], []
+    count, split_ends = 0, []
     for name in SPLITS:
-        for batch in splits.get(name, ()):
-            entities.add(batch["head"])
-            entities.add(batch["tail"])
+        for batch in filter(len, splits.get(name, ())):
+            entities.add(pa.concat_arrays([batch["head"], batch["tail"]]))
             relations.add(batch["relation"])
-            batch_sizes.append(len(batch))
-        split_ends.append(sum(batch_sizes))
+            count += len(batch)
+        split_ends.append(count)
 
     entity_labels, entity_ids = entities.finish()
     relation_labels, relation_ids = relations.finish()
-    triples = np.empty((len(relation_ids), 3), np.int32)
-    triples[:, 1] = relation_ids
-    start = 0
-    for size in batch_sizes:
-        triples[start : start + size, ::2] = entity_ids[2 * start : 2 * (start + size)].reshape(2, size).T
-        start += size
+    triples, start = np.empty((count, 3), np.int32), 0
+    for ends, middles in zip(entity_ids, relation_ids, strict=True):
+        rows = triples[start : start + len(middles)]
+        rows[:, ::2], rows[:, 1] = ends.reshape(2, -1).T, middles
+        start += len(rows)
     return Graph(entity_labels, relation_labels, *np.split(triples, split_ends[:-1]))

@@ -65,9 +65,7 @@ def _labels(file: File, encoding: str) -> Labels:
 
 def _triples(file: File, encoding: str, counts: tuple[int, int, int]) -> Triples:
     count, blocks = _counted(file, encoding)
-    batches = Dialect(" ", quoted=True).batches(
-        (b.replace("\t", " ") for b in blocks), 2, Shape((0, 2, 1), 3, 3)
-    )
+    batches = Dialect(" ", quoted=True).batches(blocks, 2, Shape((0, 2, 1), 3, 3))
     parts = [np.empty((0, 3), np.int32)]
     for batch in whole_triples(batches, place_in(file), header=False):
         columns = []

@@ -132,5 +132,5 @@ def _check_stray_header(batch: pa.RecordBatch, place: str, header: bool | None) 
         cells = shown([row[role] for role in ROLES])
         message = f"{place} {row['line']}: {cells} looks like a header among the triples"
         if header is None:
-            raise UserError(f"{message}. Remove it, or pass --header or --no-header to keep it as a triple.")
+            raise UserError(f"{message}. Remove it, or pass --no-header if every row is a triple.")
         logger.warning("%s, and is read as one of them.", message)

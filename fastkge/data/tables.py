@@ -3,14 +3,14 @@
 import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastkge.data.columns import pick_columns
+from fastkge.data.columns import is_header, pick_columns
 from fastkge.data.files import File
 from fastkge.data.layout import TableOptions
 from fastkge.data.rows import BATCH_ROWS, TEXT, make_batch, shown
@@ -27,6 +27,7 @@ _LABEL_TYPES = (
     pa.types.is_integer,
     pa.types.is_null,
 )
+_PYTHON_KINDS = ("O", "S", "U", "T")  # NumPy's objects and strings, which are converted value by value
 _CONVERT = "Labels are text or integers: convert the others to the text that you want."
 
 
@@ -61,10 +62,12 @@ def read_memory(source: Any, options: TableOptions, where: str) -> Iterator[pa.R
         names = list(source.dtype.names)
         yield from _read_columns(names, [source[name] for name in names], options, where)
     elif hasattr(source, "__array__") and np.ndim(source) == 2:
-        columns = list(np.asarray(source).T)
-        yield from _read_columns(
-            [str(i + 1) for i in range(len(columns))], columns, options, where, named=False
-        )
+        array = np.asarray(source)
+        if array.dtype.kind in _PYTHON_KINDS:
+            yield from _read_rows((row.tolist() for row in array), options, where)
+        else:
+            positions = [str(place + 1) for place in range(array.shape[1])]
+            yield from _read_columns(positions, list(array.T), options, where)
     elif isinstance(source, Iterable) and not isinstance(source, bytes):
         yield from _read_rows(iter(source), options, where)
     else:
@@ -74,14 +77,14 @@ def read_memory(source: Any, options: TableOptions, where: str) -> Iterator[pa.R
 
 
 def _read_columns(
-    names: Sequence[str], columns: Sequence[Any], options: TableOptions, where: str, named: bool = True
+    names: Sequence[str], columns: Sequence[Any], options: TableOptions, where: str
 ) -> Iterator[pa.RecordBatch]:
-    picks = pick_columns(names, named, options.columns, options.queries, where)
+    picks = pick_columns(names, True, options.columns, options.queries, where)
     picked = [columns[pick] for pick in picks if pick is not None]
     for start in range(0, len(picked[0]), BATCH_ROWS):
         parts = [getattr(column, "iloc", column)[start : start + BATCH_ROWS] for column in picked]
         batch = _batch(parts, start + 1, where)
-        if named and start == 0 and picks == (0, 1, 2) and _recurs(names[1], batch["relation"]):
+        if start == 0 and picks == (0, 1, 2) and _recurs(names[1], batch["relation"]):
             logger.warning(
                 "%s: the column names %s look like a triple, and are not read as one.", where, shown(names)
             )
@@ -93,28 +96,40 @@ def _recurs(name: str, column: pa.Array) -> bool:
 
 
 def _read_rows(rows: Iterator[Any], options: TableOptions, where: str) -> Iterator[pa.RecordBatch]:
-    start, keys, picks = 1, [], None
+    """Rows that are sequences, perhaps below a row of column names, or dicts."""
+    peeked = list(islice(rows, 1))
+    if not peeked:
+        return
+    first, start = peeked[0], 1
+    _check_row(first, None, f"{where}, row 1")
+    names = [str(name) for name in first]
+    keys = list(first if isinstance(first, Mapping) else range(len(first)))
+    header = options.header
+    if header is None:
+        header = is_header(names, options.columns, queries=False) and max(map(len, names)) > 1
+    if header and not isinstance(first, Mapping):
+        logger.warning("%s, row 1: %s is read as the names of the columns.", where, shown(names))
+        peeked, start = [], 2
+    picks = pick_columns(names, header or isinstance(first, Mapping), options.columns, False, where)
+
+    rows = chain(peeked, rows)
     while chunk := list(islice(rows, BATCH_ROWS)):
         for number, row in enumerate(chunk, start):
-            if isinstance(row, str | bytes) or not (hasattr(row, "__getitem__") and hasattr(row, "__len__")):
-                raise UserError(
-                    f"{where}, row {number}: expected a (head, relation, tail), but got {shown([row])[1:-1]}."
-                )
-            if picks is None:
-                named = isinstance(row, Mapping)
-                keys = list(row if named else range(len(row)))
-                names = [str(name) for name in row]
-                picks = pick_columns(names, named, options.columns, options.queries, f"{where}, row 1")
-            if len(row) != len(keys):
-                raise UserError(
-                    f"{where}, row {number}: expected {len(keys)} values, but got {shown(list(row))}."
-                )
+            if type(row) not in (tuple, list) or len(row) != len(keys):
+                _check_row(row, len(keys), f"{where}, row {number}")
         try:
-            columns = [[row[keys[pick]] for row in chunk] for pick in picks or () if pick is not None]
+            columns = [[row[keys[pick]] for row in chunk] for pick in picks if pick is not None]
         except (LookupError, TypeError) as error:
             raise UserError(f"{where}: every row must have the first row's keys, {shown(keys)}.") from error
         yield _batch(columns, start, where)
         start += len(chunk)
+
+
+def _check_row(row: Any, width: int | None, where: str) -> None:
+    if isinstance(row, str | bytes) or not (isinstance(row, Sequence | Mapping) or np.ndim(row) == 1):
+        raise UserError(f"{where}: expected a (head, relation, tail), but got {shown([row])[1:-1]}.")
+    if width not in (None, len(row)):
+        raise UserError(f"{where}: expected {width} values like the first row, but got {shown(list(row))}.")
 
 
 def _batch(columns: Sequence[Any], first_row: int, where: str) -> pa.RecordBatch:
@@ -125,7 +140,7 @@ def _batch(columns: Sequence[Any], first_row: int, where: str) -> pa.RecordBatch
 def _text(column: Any, first_row: int, where: str) -> pa.Array:
     """A column as strings. Floats are refused: 7.0 may have been `7`, `007` or `7.0`."""
     try:
-        if isinstance(column, list) or getattr(getattr(column, "dtype", None), "kind", None) in tuple("OSUT"):
+        if isinstance(column, list) or getattr(getattr(column, "dtype", None), "kind", None) in _PYTHON_KINDS:
             values = column.to_numpy(object, na_value=None) if hasattr(column, "iloc") else column
             values = values if isinstance(values, list) else values.tolist()
             labels = [
