@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 _TRACED_BATCH = 3
 _CHECKED_BATCH = 8
 _CHECKED_TOP = 10
-_CHECKED_ROWS = 16_384  # a lifted table is never widened whole
+_CHECKED_ROWS = 4096  # a lifted table is never widened whole
+_CHECKED_CACHE_BYTES = 1 << 27
 _TOLERANCE = 1e-4  # times a query's largest score, where that exceeds 1
 
 
@@ -48,8 +49,8 @@ def export(model: Model, graph: Graph, out: str | Path) -> None:
             parts = _take_apart(_traceable(model))
             write_graphs(parts, folder)
             triples = np.concatenate([graph.train, graph.valid, graph.test])
-            complete_folder(folder, graph.entities, graph.relations, triples, parts.lifted_bytes)
-            _check(model, Predictor(folder, "cpu", max_lifted_bytes=1 << 28))
+            complete_folder(folder, graph.entities, graph.relations, triples, parts.cached_bytes)
+            _check(model, Predictor(folder, "cpu", max_cached_bytes=_CHECKED_CACHE_BYTES))
     except ExportError as error:
         raise UserError(str(error)) from error
 

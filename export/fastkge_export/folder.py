@@ -29,32 +29,32 @@ class Contents:
     entities: list[str]
     relations: list[str]
     triples: Ids  # [n, 3]
-    lifted_bytes: int  # of the entity table once it is widened; 0 for a plain one
+    cached_bytes: int  # of the entity vectors that a runtime may prepare at load
 
 
 def complete_folder(
-    folder: Path, entities: Iterable[str], relations: Iterable[str], triples: Ids, lifted_bytes: int
+    folder: Path, entities: Iterable[str], relations: Iterable[str], triples: Ids, cached_bytes: int
 ) -> None:
     """Add the labels, the known triples and the manifest to a folder that holds the graphs."""
     for name, labels in ((ENTITIES, entities), (RELATIONS, relations)):
         (folder / name).write_text(json.dumps(list(labels), separators=(",", ":")), encoding="ascii")
     np.save(folder / TRIPLES, triples.astype("<i4", copy=False))
     digests = {name: _sha256(folder / name) for name in _CHECKED}
-    manifest = {"format": FORMAT, "lifted_bytes": lifted_bytes, "sha256": digests}
+    manifest = {"format": FORMAT, "cached_bytes": cached_bytes, "sha256": digests}
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="ascii")
 
 
 def read_folder(folder: Path) -> Contents:
     """Check every file against the manifest, and read all but the graphs."""
     try:
-        digests, lifted_bytes = _read_manifest(folder / MANIFEST)
+        digests, cached_bytes = _read_manifest(folder / MANIFEST)
         for name, digest in digests.items():
             if _sha256(folder / name) != digest:
                 raise ExportError(
                     f"{folder / name} is truncated or altered: its checksum is not the one in {MANIFEST}"
                 )
         entities, relations = (json.loads((folder / name).read_bytes()) for name in (ENTITIES, RELATIONS))
-        return Contents(entities, relations, np.load(folder / TRIPLES), lifted_bytes)
+        return Contents(entities, relations, np.load(folder / TRIPLES), cached_bytes)
     except OSError as error:
         raise ExportError(
             f"cannot read {error.filename}: {error.strerror}. Give a whole folder that `fastkge export` wrote"
@@ -65,11 +65,11 @@ def _read_manifest(path: Path) -> tuple[dict[str, str], int]:
     try:
         manifest = json.loads(path.read_bytes())
         if manifest["format"] <= FORMAT:
-            return {name: manifest["sha256"][name] for name in _CHECKED}, int(manifest["lifted_bytes"])
+            return {name: manifest["sha256"][name] for name in _CHECKED}, int(manifest["cached_bytes"])
     except (ValueError, KeyError, TypeError) as error:
         raise ExportError(f"{path} is truncated or altered: {error!r}") from error
     raise ExportError(
-        f"{path} has format {manifest['format']}, and this version reads up to {FORMAT}: upgrade fastkge_export"
+        f"{path} has format {manifest['format']}, newer than this version's {FORMAT}: upgrade fastkge_export"
     )
 
 

@@ -1,5 +1,6 @@
 """Ranked answers from an export."""
 
+import logging
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +22,7 @@ Int64s = NDArray[np.int64]
 # A longer batch takes several runs, so that memory does not grow with it.
 _QUERIES_AT_ONCE = 256
 _SCORES_AT_ONCE = 1 << 27
+_MAX_CACHED_BYTES = 1 << 30
 _NO_PAIRS = np.empty((0, 2), np.int64)
 
 
@@ -29,8 +31,8 @@ class Predictor:
 
     provider          `auto` takes CUDA where it starts, and `cuda` insists on it
     threads           CPU threads that one call uses; by default one a core
-    max_lifted_bytes  a lifted table up to this size is widened once, now; a larger one stays narrow, and
-                      every run widens it a chunk at a time
+    max_cached_bytes  a lifted table up to this size is widened once, now, which briefly takes four times as
+                      much; a larger one stays narrow, and every run widens it a chunk at a time
     """
 
     def __init__(
@@ -39,7 +41,7 @@ class Predictor:
         provider: Provider = "auto",
         *,
         threads: int | None = None,
-        max_lifted_bytes: int = 2 << 30,
+        max_cached_bytes: int = _MAX_CACHED_BYTES,
     ) -> None:
         self._folder = Path(folder).resolve()
         contents = read_folder(self._folder)
@@ -49,8 +51,13 @@ class Predictor:
         self._known = AnswerIndex.from_triples(contents.triples, len(self.relations))
         self._batch = min(_QUERIES_AT_ONCE, max(1, _SCORES_AT_ONCE // len(self.entities)))
         self._threads = threads
-        self._widen_once = contents.lifted_bytes <= max_lifted_bytes
-        self._top_k_session = Session(self._folder / TOP_K, provider, threads, self._widen_once)
+        self._cache = contents.cached_bytes <= max_cached_bytes
+        if not self._cache and max_cached_bytes == _MAX_CACHED_BYTES:
+            logging.getLogger(__name__).warning(
+                "every call will rebuild the entity vectors; to keep them, pass max_cached_bytes=%d",
+                contents.cached_bytes,
+            )
+        self._top_k_session = Session(self._folder / TOP_K, provider, threads, self._cache)
 
     @property
     def provider(self) -> Provider:
@@ -125,7 +132,7 @@ class Predictor:
 
     @cached_property
     def _scores_session(self) -> Session:
-        return Session(self._folder / SCORES, self.provider, self._threads, self._widen_once)
+        return Session(self._folder / SCORES, self.provider, self._threads, self._cache)
 
     def _checked(self, entities: ArrayLike, relations: ArrayLike) -> tuple[Int64s, Int64s]:
         return (

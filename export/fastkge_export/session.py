@@ -46,6 +46,7 @@ class Session:
                 "ONNX Runtime could not start its CUDA provider: it needs a GPU, a driver, and the CUDA and "
                 "cuDNN libraries that its build names"
             )
+        self._to_value = onnxruntime.OrtValue.ortvalue_from_numpy
         self._outputs = [output.name for output in self._session.get_outputs()]
 
     def run(self, inputs: dict[str, NDArray[Any]]) -> list[NDArray[Any]]:
@@ -56,7 +57,8 @@ class Session:
         # A binding for each call, so that threads can share the session.
         binding = self._session.io_binding()
         for name, array in inputs.items():
-            binding.bind_cpu_input(name, array)
+            # `bind_cpu_input` refuses an optional input.
+            binding.bind_ortvalue_input(name, self._to_value(array))
         for name in self._outputs:
             binding.bind_output(name, "cuda")
         self._session.run_with_iobinding(binding)

@@ -1,5 +1,6 @@
 """model.onnx and top_k.onnx, which read their weights from one file."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,8 +16,9 @@ _FLOAT, _INT64 = ir.DataType.FLOAT, ir.DataType.INT64
 _IR_VERSION = 8  # the oldest that has the opset
 # Shapes and axes must stay in the graph, where shape inference reads them.
 _INLINE_BYTES = 256
-# Of entity vectors that are widened, or subtracted from a query, in one step.
-_CHUNK_NUMBERS = 1 << 22
+# Of entity vectors that are widened, or subtracted from a query, in one step. malloc returns blocks of this
+# size to the system; smaller ones that are left over from widening at load stay with the process.
+_CHUNK_NUMBERS = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,13 @@ class Parts:
     offset: NDArray[np.float32] | None  # [N], added to each entity's score
 
     @property
-    def lifted_bytes(self) -> int:
-        return 0 if self.widen is None else len(self.rows) * self.width * self.rows.itemsize
+    def chunked(self) -> bool:
+        return self.widen is not None or self.metric == "l1"
+
+    @property
+    def cached_bytes(self) -> int:
+        """Of the chunks, which a runtime that folds constants computes at load and keeps."""
+        return len(self.rows) * self.width * self.rows.itemsize if self.chunked else 0
 
 
 def write_graphs(parts: Parts, folder: Path) -> None:
@@ -61,8 +68,7 @@ def _scores(op: Builder, parts: Parts) -> ir.Value:
 
     # Chunks are written out rather than looped over: each is then a constant expression, which a runtime can
     # widen once at load, or else on each run in the memory of one chunk.
-    whole = parts.widen is None and parts.metric != "l1"
-    step = count if whole else max(1, _CHUNK_NUMBERS // parts.width)
+    step = math.ceil(_CHUNK_NUMBERS / parts.width) if parts.chunked else count
     columns = []
     for first in range(0, count, step):
         rows = table if step >= count else op("Slice", table, integers(first), integers(first + step))
