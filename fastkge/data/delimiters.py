@@ -46,7 +46,7 @@ def find_dialect(file: File, text: str, find_header: Callable[[Sequence[Row]], i
     for delimiter in "\t,;| ":
         dialect = dialect_for(delimiter, text)
         samples[dialect] = rows = sample_rows(text, dialect)
-        # Spaces are too common in titles and labels for a header's words to settle it.
+        # Spaces are too common in titles and labels for a header's words alone to settle it.
         place = None if delimiter == " " else find_header(rows)
         if place is not None and _splits(rows[place + 1 :]):
             return dialect
@@ -54,6 +54,9 @@ def find_dialect(file: File, text: str, find_header: Callable[[Sequence[Row]], i
     tab, *signs, space = samples
     if _splits(samples[tab]):
         return tab
+    place = find_header(samples[space])
+    if place is not None and all(len(row.cells or ()) == 3 for row in samples[space][place:]):
+        return space
     fits = {dialect: commonest(len(row.cells or ()) for row in rows) for dialect, rows in samples.items()}
     used = [dialect for dialect in signs if _splits(samples[dialect])]
     if not used:

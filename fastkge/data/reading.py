@@ -120,6 +120,8 @@ def whole_triples(
             batch = batch.filter(batch["problem"].is_null())
         if header is not False:
             _check_stray_header(batch, place, header)
+        if (row := pc.index(batch["head"], "#").as_py()) >= 0:
+            logger.warning("%s %s: `#` is read as a head, not as a comment.", place, batch["line"][row])
         yield batch
 
 

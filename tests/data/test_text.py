@@ -181,6 +181,8 @@ def test_a_skipped_title_and_an_odd_first_row_are_announced(tmp_path, caplog):
     assert "line 1: skipped as a title: ['Graph']" in caplog.text
     assert len(read_back(write(tmp_path, joined([("Kopf", "Art", "Ziel"), *TRIPLES])))) == 6
     assert "line 1: ['Kopf', 'Art', 'Ziel'] is read as a triple" in caplog.text
+    assert len(read_back(write(tmp_path, joined(WORDS, " ") + "# the end\n"))) == 6
+    assert "line 6: `#` is read as a head" in caplog.text
 
 
 @pytest.mark.parametrize(("encoding", "line"), [("utf-16", 1), ("utf-16-le", 1), ("cp1252", 3)])
