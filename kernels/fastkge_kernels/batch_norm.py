@@ -28,6 +28,10 @@ class BatchNorm(NamedTuple):
         with contiguous_norm(self) as (weight, bias, mean, variance):
             return F.batch_norm(x, mean, variance, weight, bias, training, MOMENTUM, EPS)
 
+    def select(self, channels: slice) -> "BatchNorm":
+        """A view of some of the channels."""
+        return BatchNorm(*[tensor[channels] for tensor in self])
+
     @torch.no_grad()
     def track(self, mean: Tensor, variance: Tensor, count: int) -> None:
         """Move the running statistics towards the mean and biased variance of `count` values a channel."""

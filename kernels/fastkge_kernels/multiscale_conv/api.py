@@ -6,12 +6,12 @@ from torch import Tensor
 from fastkge_kernels.backend import Backend, Precision, product_dtype, resolve_backend
 from fastkge_kernels.batch_norm import BatchNorm, check_inputs
 from fastkge_kernels.dropout import DropoutMask
-from fastkge_kernels.multiscale_conv import reference, triton_backend
+from fastkge_kernels.multiscale_conv import reference, torch_backend, triton_backend
 from fastkge_kernels.multiscale_conv.layout import ConvLayout, Splicing
 
 __all__ = ["ConvLayout", "Splicing", "init_conv_weight", "multiscale_conv"]
 
-_BACKENDS = {"reference": reference, "torch": reference, "triton": triton_backend}
+_BACKENDS = {"reference": reference, "torch": torch_backend, "triton": triton_backend}
 
 
 def init_conv_weight(layout: ConvLayout) -> Tensor:
@@ -59,7 +59,7 @@ def multiscale_conv(
         image_dropout=(image_dropout, (batch, layout.channels, layout.height, layout.width)),
         map_dropout=(map_dropout, (batch, layout.maps)),
     )
-    if training and batch == 1 and any(scale.out_height * scale.out_width == 1 for scale in layout.scales):
+    if training and batch == 1 and any(scale.positions == 1 for scale in layout.scales):
         raise ValueError("batch norm needs more than one value a map in training: use a batch of at least 2")
     # An empty batch has no statistics and nothing to compute: stock PyTorch gives the shapes.
     features: Tensor = _BACKENDS["reference" if batch == 0 else backend].multiscale_conv(

@@ -17,6 +17,10 @@ class Scale(NamedTuple):
     maps: slice  # channels of the second batch norm
     features: slice  # columns of the result, ordered (row, column, filter)
 
+    @property
+    def positions(self) -> int:
+        return self.out_height * self.out_width
+
 
 @dataclass(frozen=True)
 class ConvLayout:

@@ -47,8 +47,7 @@ def multiscale_conv(
         features = []
         for scale in layout.scales:
             filters = weight[scale.taps].T.reshape(layout.filters, layout.channels, scale.height, scale.width)
-            norm = BatchNorm(*(tensor[scale.maps] for tensor in map_norm))
-            maps = F.relu(norm.apply(F.conv2d(image, filters), training))
+            maps = F.relu(map_norm.select(scale.maps).apply(F.conv2d(image, filters), training))
             if map_dropout is not None:
                 maps = DropoutMask(map_dropout.keep[:, scale.maps, None, None], map_dropout.scale).apply(maps)
             features.append(maps.permute(0, 2, 3, 1).flatten(1))

@@ -97,7 +97,8 @@ def _(tokens: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
 
 @torch.library.custom_op("fastkge::multiscale_conv_backward", mutates_args=())
 def _backward(
-    grad_features: Tensor, tokens: Tensor, weight: Tensor, image_gamma: Tensor, map_gamma: Tensor, map_beta: Tensor,
+    grad_features: Tensor, tokens: Tensor, weight: Tensor,
+    image_gamma: Tensor, map_gamma: Tensor, map_beta: Tensor,
     image: Tensor, image_statistics: Tensor, map_statistics: Tensor,
     image_keep: Tensor | None, map_keep: Tensor | None, image_scale: float, map_scale: float,
     splicing: str, numbers: list[int], training: bool, bf16: bool,

@@ -5,9 +5,9 @@ from torch import Tensor
 from fastkge_kernels.backend import Backend, Precision, product_dtype, resolve_backend
 from fastkge_kernels.batch_norm import BatchNorm, check_inputs
 from fastkge_kernels.dropout import DropoutMask
-from fastkge_kernels.projection import reference, triton_backend
+from fastkge_kernels.projection import reference, torch_backend, triton_backend
 
-_BACKENDS = {"reference": reference, "torch": reference, "triton": triton_backend}
+_BACKENDS = {"reference": reference, "torch": torch_backend, "triton": triton_backend}
 
 
 def projection(

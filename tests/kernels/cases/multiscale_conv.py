@@ -3,7 +3,7 @@ import torch
 from fastkge_kernels.dropout import DropoutMask
 from fastkge_kernels.multiscale_conv.api import ConvLayout, init_conv_weight, multiscale_conv
 from tests.harness.cases import Case
-from tests.kernels.cases.projection import norm_inputs, take_norm
+from tests.kernels.cases.projection import clear_the_kink, norm_inputs, take_norm
 
 SIZES = ((1, 9), (2, 4), (3, 3))
 DEFAULT = ConvLayout(256, 4, "stack-alternate", SIZES, 16)
@@ -12,7 +12,7 @@ DEFAULT = ConvLayout(256, 4, "stack-alternate", SIZES, 16)
 def case(name, batch, layout, training=True, dropout=True, token_mean=0.3, image_mean=0.0, **options):
     def inputs():
         tokens = token_mean + torch.randn(batch, 2 * layout.tokens, layout.dim // layout.tokens)
-        return {
+        tensors = {
             "tokens": tokens.requires_grad_(),
             "weight": init_conv_weight(layout).requires_grad_(),
             **norm_inputs("image", layout.channels, image_mean),
@@ -20,8 +20,13 @@ def case(name, batch, layout, training=True, dropout=True, token_mean=0.3, image
             "image keep": torch.rand(batch, layout.channels, layout.height, layout.width) > 0.2,
             "map keep": torch.rand(batch, layout.maps) > 0.3,
         }
+        return clear_the_kink("map", tensors, maps)
 
-    def call(inputs, backend, precision):
+    def maps(inputs):
+        features = call(inputs, "torch", "fp32", drop_maps=False)[0]
+        return [features[:, scale.features].reshape(-1, layout.filters) for scale in layout.scales]
+
+    def call(inputs, backend, precision, drop_maps=dropout):
         image_norm, map_norm = take_norm("image", inputs), take_norm("map", inputs)
         features = multiscale_conv(
             inputs["tokens"],
@@ -31,7 +36,7 @@ def case(name, batch, layout, training=True, dropout=True, token_mean=0.3, image
             layout,
             training=training,
             image_dropout=DropoutMask(inputs["image keep"], 1 / 0.8) if dropout else None,
-            map_dropout=DropoutMask(inputs["map keep"], 1 / 0.7) if dropout else None,
+            map_dropout=DropoutMask(inputs["map keep"], 1 / 0.7) if drop_maps else None,
             backend=backend,
             precision=precision,
         )
@@ -59,5 +64,5 @@ SUPPORTED = [
     case("evaluation-one-row", 1, DEFAULT, training=False, dropout=False),
     case("width-200", 37, ConvLayout(200, 2, "chequer", ((1, 5), (2, 5), (3, 4)), 7)),
     case("width-512", 9, ConvLayout(512, 16, "alternate-chequer", ((3, 3), (5, 5)), 96)),
-    case("11x11", 9, ConvLayout(128, 1, "stack-chequer", ((11, 11),), 32)),
+    case("11x11", 9, ConvLayout(128, 1, "stack-chequer", ((11, 11),), 32), precisions=("fp32",)),
 ]

@@ -23,7 +23,8 @@ class Geometry:
     width: int
     cells: int
     token_width: int
-    patterns: tuple[str, ...]
+    alternate_channel: int  # -1 where no channel is spliced that way
+    chequer_channel: int
     filters: int
     maps: int
     taps: int
@@ -54,13 +55,15 @@ def geometry(layout: ConvLayout, bf16: bool) -> Geometry:
     block_f = 32 if layout.filters > 16 and block_t <= 64 else 16
     # tf32x3 holds each operand twice, at twice the width.
     block_p = max(16, (4096 if bf16 else 2048) // max(block_t, 2 * block_f))
+    channel_of = {pattern: channel for channel, pattern in enumerate(layout.patterns)}
     return Geometry(
         channels=layout.channels,
         height=layout.height,
         width=layout.width,
         cells=cells,
         token_width=layout.dim // layout.tokens,
-        patterns=tuple(layout.patterns),
+        alternate_channel=channel_of.get("alternate", -1),
+        chequer_channel=channel_of.get("chequer", -1),
         filters=layout.filters,
         maps=layout.maps,
         taps=layout.taps,

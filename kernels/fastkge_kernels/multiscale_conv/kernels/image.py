@@ -36,15 +36,10 @@ def _blocks(batch, G: tl.constexpr):
 def _cell(value, channel, G: tl.constexpr):
     """Where `channel` puts the `value`-th number of a sample."""
     relation, index = value // (G.cells // 2), value % (G.cells // 2)
-    cell = value + 0 * channel
-    for c in tl.static_range(G.channels):
-        if G.patterns[c] == "alternate":
-            token = index // G.token_width * 2 + relation
-            cell = tl.where(channel == c, token * G.token_width + index % G.token_width, cell)
-        elif G.patterns[c] == "chequer":
-            colour = 2 * index // G.width + 2 * index % G.width
-            cell = tl.where(channel == c, 2 * index + (colour + relation) % 2, cell)
-    return cell
+    alternate = (index // G.token_width * 2 + relation) * G.token_width + index % G.token_width
+    chequer = 2 * index + (2 * index // G.width + 2 * index % G.width + relation) % 2
+    cell = tl.where(channel == G.alternate_channel, alternate, value)
+    return tl.where(channel == G.chequer_channel, chequer, cell)
 
 
 @triton.jit(do_not_specialize=["batch"])
@@ -96,7 +91,7 @@ def image_fold(grad_patches, tokens, statistics, keep, grad_normed, sums, keep_s
         grad = tl.zeros((BLOCK,), tl.float32)
         rows = grad_patches + sample * (G.filter_blocks * G.taps * G.cells) + cell
         for _filter_block in range(G.filter_blocks):
-            for size in tl.static_range(G.sizes):
+            for size in tl.static_range(tl.constexpr(G.sizes)):
                 area = G.heights[size] * G.widths[size]
                 # Unrolled so that several loads are in flight together.
                 for tap in tl.range(G.heights[size] * G.widths[size], loop_unroll_factor=9):
@@ -120,7 +115,7 @@ def image_fold(grad_patches, tokens, statistics, keep, grad_normed, sums, keep_s
 def image_backward(
     grad_normed, tokens, statistics, gamma, sums, weight_sums,
     grad_tokens, grad_weight, grad_gamma, grad_beta, batch, weight_parts,
-    TRAINING: tl.constexpr, G: tl.constexpr,
+    TRAINING: tl.constexpr, DROPOUT: tl.constexpr, G: tl.constexpr,
 ):  # fmt: skip
     """The image batch norm's backward pass. As the last launch, it also sums the filters' gradient."""
     program, parts, channel = tl.program_id(0), tl.num_programs(0), tl.arange(0, G.channels)
@@ -130,7 +125,8 @@ def image_backward(
     gx = sum_parts(sums + G.channels, parts, 2 * G.channels, G.channels, channel, PARTS)
     if program == 0:
         tl.store(grad_gamma + channel, gx)
-        tl.store(grad_beta + channel, g)
+        # Without dropout the maps' batch mean absorbs this bias, and Σg is only rounding error.
+        tl.store(grad_beta + channel, tl.zeros_like(g) if TRAINING and not DROPOUT else g)
     count = batch.to(tl.float32) * G.cells
     for block in range(program, _blocks(batch, G), parts):
         at, _, _, valid = _values(block, batch, G)

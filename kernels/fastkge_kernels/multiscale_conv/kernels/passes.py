@@ -24,15 +24,14 @@ def forward(
     dtype = torch.bfloat16 if shape.bf16 else torch.float32
 
     image = tokens.new_empty(batch, shape.channels, shape.cells, dtype=dtype)
-    moments, image_statistics = (
-        _floats(device, image_parts, 3, shape.channels),
-        _floats(device, 2, shape.channels),
-    )
+    moments = _floats(device, image_parts, 3, shape.channels)
+    image_statistics = _floats(device, 2, shape.channels)
     if training:
         launch(image_kernels.image_moments, (image_parts,), device, tokens, moments, batch, shape)
     launch(
         image_kernels.image_splice, (image_parts,), device,
-        tokens, moments, *image_norm, image_keep, image_statistics, image, image_scale, batch, training, shape,
+        tokens, moments, *image_norm, image_keep, image_statistics, image,
+        image_scale, batch, training, shape,
     )  # fmt: skip
 
     features = image.new_empty(batch, shape.positions * shape.filters)
@@ -41,17 +40,20 @@ def forward(
         launch(map_kernels.map_moments, map_grid, device, image, weight, moments, batch, shape)
     launch(
         map_kernels.map_statistics, _reduction_grid(shape), device,
-        moments, map_norm.running_mean, map_norm.running_var, map_statistics, map_grid[0], shape.maps, training,
+        moments, map_norm.running_mean, map_norm.running_var, map_statistics,
+        map_grid[0], shape.maps, training,
     )  # fmt: skip
     launch(
         map_kernels.map_features, map_grid, device,
-        image, weight, map_statistics, map_norm.weight, map_norm.bias, map_keep, features, map_scale, batch, shape,
+        image, weight, map_statistics, map_norm.weight, map_norm.bias, map_keep, features,
+        map_scale, batch, shape,
     )  # fmt: skip
     return features, image, image_statistics, map_statistics
 
 
 def backward(
-    grad_features: Tensor, tokens: Tensor, weight: Tensor, image_gamma: Tensor, map_gamma: Tensor, map_beta: Tensor,
+    grad_features: Tensor, tokens: Tensor, weight: Tensor,
+    image_gamma: Tensor, map_gamma: Tensor, map_beta: Tensor,
     image: Tensor, image_statistics: Tensor, map_statistics: Tensor,
     image_dropout: Dropout, map_dropout: Dropout, training: bool, shape: Geometry,
 ) -> list[Tensor]:  # fmt: skip
@@ -62,10 +64,8 @@ def backward(
     map_parts = map_grid[0]
 
     recomputed = grad_features, image, weight, map_statistics, map_gamma, map_beta, map_keep
-    sums, grad_map_norm = (
-        _floats(device, map_parts, 2, shape.maps),
-        [_floats(device, shape.maps) for _ in range(2)],
-    )
+    sums = _floats(device, map_parts, 2, shape.maps)
+    grad_map_norm = [_floats(device, shape.maps) for _ in range(2)]
     grad_patches = image.new_empty(batch, shape.filter_blocks, shape.taps, shape.cells)
     weight_sums = _floats(device, map_parts, *weight.shape)
     launch(map_kernels.map_gradient_sums, map_grid, device, *recomputed, sums, map_scale, batch, shape)
@@ -81,12 +81,11 @@ def backward(
     launch(
         map_kernels.map_backward, map_grid, device,
         *recomputed, *grad_map_norm, grad_patches, weight_sums, map_scale, batch, training, shape,
+        maxnreg=168 if shape.bf16 else None,  # three programs a multiprocessor
     )  # fmt: skip
 
-    grad_normed, sums = (
-        _floats(device, shape.channels, batch, shape.cells),
-        _floats(device, image_parts, 2, shape.channels),
-    )
+    grad_normed = _floats(device, shape.channels, batch, shape.cells)
+    sums = _floats(device, image_parts, 2, shape.channels)
     grad_image_norm = [_floats(device, shape.channels) for _ in range(2)]
     grads = [torch.empty_like(tokens), _floats(device, *weight.shape), *grad_image_norm]
     launch(
@@ -96,7 +95,8 @@ def backward(
     )  # fmt: skip
     launch(
         image_kernels.image_backward, (image_parts,), device,
-        grad_normed, tokens, image_statistics, image_gamma, sums, weight_sums, *grads, batch, map_parts, training, shape,
+        grad_normed, tokens, image_statistics, image_gamma, sums, weight_sums,
+        *grads, batch, map_parts, training, image_keep is not None, shape,
     )  # fmt: skip
     return [*grads, *grad_map_norm]
 
@@ -107,7 +107,7 @@ def _grids(batch: int, shape: Geometry, device: torch.device) -> tuple[int, tupl
     image_parts = min(
         triton.cdiv(batch * shape.cells, image_kernels.BLOCK.value), 2 * multiprocessors, PARTS.value
     )
-    # Three programs a multiprocessor fit its registers together, so the grid is one wave.
+    # In bf16, three programs fit a multiprocessor's registers together, so the grid is one wave.
     map_parts = max(1, 3 * multiprocessors // (shape.sizes * shape.filter_blocks))
     return image_parts, (min(batch * shape.tiles, map_parts, PARTS.value), shape.sizes, shape.filter_blocks)
 
