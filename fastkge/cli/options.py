@@ -15,7 +15,7 @@ Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Device = Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")]
 Backend = Annotated[str | None, Option(help="auto, triton, torch or reference.")]
 Columns = Annotated[
-    str | None, Option(help="The head, relation and tail columns, by name or position: a,b,c.")
+    str | None, Option(help="The head, relation and tail columns: names, or positions from 1.")
 ]
 Encoding = Annotated[str | None, Option(help="The text's encoding, if it is not UTF-8.")]
 Delimiter = Annotated[str | None, Option(help="What separates cells, where the file leaves it in doubt.")]

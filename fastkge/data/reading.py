@@ -92,14 +92,12 @@ def read_queries(
     delimiter: str | None = None,
     header: bool | None = None,
 ) -> Iterator[pa.RecordBatch]:
-    """Like `read_table`, with `?` as null too. A row with no `problem` has a relation and just one end."""
+    """Like `read_table`, with `?` as null too. A row with no `problem` has a relation and an end."""
     for batch in read_table(path, columns=columns, encoding=encoding, delimiter=delimiter, header=header):
         head, relation, tail = (without(batch[role], "?") for role in ROLES)
         batch = pa.record_batch([head, relation, tail, batch["line"], batch["problem"]], schema=SCHEMA)
         batch = with_problem(batch, relation.is_null(), "the relation is missing")
-        batch = with_problem(batch, pc.and_(head.is_null(), tail.is_null()), "both head and tail are missing")
-        both = pc.and_(head.is_valid(), tail.is_valid())
-        yield with_problem(batch, both, "both head and tail are given: leave one empty or write ?")
+        yield with_problem(batch, pc.and_(head.is_null(), tail.is_null()), "both head and tail are missing")
 
 
 def whole_triples(

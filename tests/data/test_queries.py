@@ -48,7 +48,7 @@ def test_every_faulty_row_keeps_its_place(tmp_path, monkeypatch, block):
     monkeypatch.setattr(files, "MAX_ROW", block)
     lines = ["junk", "a,r,?", "a,r,b", "", "?,r,?", "a,,?", "a,r,?,x", '"a,r,?', "?,r,b", "", ""]
     found = rows(read_queries(write(tmp_path, "\n".join(lines) + "\n")), "line", "problem")
-    reasons = ["found 1", None, "are given", "blank", "are missing", "relation", "found 4", "quote", None]
+    reasons = ["found 1", None, None, "blank", "are missing", "relation", "found 4", "quote", None]
     assert [line for line, _ in found] == list(range(1, 10))
     for (_, problem), reason in zip(found, reasons, strict=True):
         assert problem is None if reason is None else reason in problem
