@@ -8,8 +8,10 @@ import pytest
 import torch
 
 from fastkge_kernels.lift.api import LiftPlan, init_lift_weights, lift, plan_lift
+from tests.harness import cases
 from tests.harness.capture import capture
 from tests.harness.devices import DEVICE
+from tests.kernels.cases.lift import case
 
 BACKENDS = ["torch", "triton"]
 PAPER = plan_lift(16, 512)
@@ -92,6 +94,10 @@ def test_half_precision_rows_are_lifted_in_float32(dtype, backend):
         lifted = lift(source, weights, PAPER, backend=backend)
         results.append((lifted, *torch.autograd.grad(lifted.sum(), [rows, *weights])))
     torch.testing.assert_close(*results)
+
+
+def test_the_torch_backend_sums_gradients_over_its_chunks():
+    cases.check(case("chunks", PAPER, rows=300, ids=2_100), "torch", "fp32", DEVICE)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

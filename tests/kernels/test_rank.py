@@ -49,7 +49,7 @@ def use_small_chunks(monkeypatch):
 
 
 def interpret_products_in_one_order(monkeypatch):
-    """Tensor cores sum every cell of a product in one order. NumPy's BLAS, which the interpreter calls, does not."""
+    """Tensor cores sum every cell of a product in one order. The interpreter's BLAS does not."""
     monkeypatch.setattr(np, "matmul", lambda a, b, dtype: (a[:, :, None] * b).sum(1, dtype=dtype))
 
 

@@ -104,7 +104,7 @@ def plan_lift(
 
 
 def init_lift_weights(plan: LiftPlan) -> list[Tensor]:
-    """Random filters `[in, out, k, k]`, one tensor a layer, with which each layer keeps its input's variance."""
+    """Random filters `[in, out, k, k]`, one tensor a layer, scaled to keep the input's variance."""
     weights = []
     for layer in plan.layers:
         # Cells near the border get fewer terms than the kernel has: this is the mean.

@@ -1,14 +1,16 @@
 """LiftNet as a chain of matrix products: each transposed convolution is a small dense map."""
 
-from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from fastkge_kernels.lift import reference
 from fastkge_kernels.lift.plan import Layer, LiftPlan
 from fastkge_kernels.rank.onednn import linear
+
+_CPU_CHUNK = 1 << 19  # output numbers at a time: temporaries stay in cache, and never come as fresh pages
 
 
 def lift(
@@ -33,32 +35,46 @@ def _dense_map(weight: Tensor, layer: Layer) -> Tensor:
     return torch.einsum("ioab,bXx,aYy->oYXiyx", weight, shifts, shifts).reshape(layer.out_width, -1)
 
 
-def _tanh_of_half(doubled: Tensor) -> Tensor:
-    """`tanh(x) = 2·sigmoid(2x) − 1`, in place. PyTorch's CPU tanh is several times slower than its sigmoid."""
-    return torch.add(doubled.new_full((), -1), doubled.sigmoid_(), alpha=2, out=doubled)
+def _chunks(lifted: Tensor) -> list[slice]:
+    if not lifted.is_cpu or torch.compiler.is_compiling():
+        return [slice(None)]
+    step = max(64, _CPU_CHUNK // lifted.shape[1])
+    return [slice(start, start + step) for start in range(0, len(lifted), step)]
 
 
 class _Chain(torch.autograd.Function):
-    """`x ← tanh(x @ map.T)` for each map, with no more passes over the wide activations than it needs."""
+    """`x ← tanh(x @ map.T)` for each map.
+
+    tanh(z) is taken as 2·sigmoid(2z) − 1, because PyTorch's CPU tanh is several times slower.
+    """
 
     @staticmethod
     def forward(ctx: Any, dtype: torch.dtype, x: Tensor, *maps: Tensor) -> Tensor:
-        activations = [x]
-        for dense in maps:
-            x = _tanh_of_half(linear(x.to(dtype), (2 * dense).to(dtype)).float())
-            activations.append(x)
+        doubled = [(2 * dense).to(dtype) for dense in maps]
+        activations = [x, *(x.new_empty(x.shape[0], dense.shape[0]) for dense in maps)]
+        minus_one = x.new_full((), -1)
+        for chunk in _chunks(activations[-1]):
+            for i, dense in enumerate(doubled):
+                y = activations[i + 1][chunk].copy_(linear(activations[i][chunk].to(dtype), dense))
+                torch.add(minus_one, y.sigmoid_(), alpha=2, out=y)
         ctx.dtype = dtype
         ctx.save_for_backward(*maps, *activations)
-        return x
+        return activations[-1]
 
     @staticmethod
+    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         saved, dtype = ctx.saved_tensors, ctx.dtype
         maps, activations = saved[: len(saved) // 2], saved[len(saved) // 2 :]
-        map_grads: list[Tensor] = []
+        transposed = [dense.T.to(dtype).contiguous() for dense in maps]
+        map_grads = [grad.new_zeros(dense.shape) for dense in transposed]
+        x_grad = torch.empty_like(activations[0])
         with torch.autocast(grad.device.type, enabled=False):
-            for dense, (x, y) in reversed(list(zip(maps, pairwise(activations), strict=True))):
-                before_tanh = torch.ops.aten.tanh_backward(grad, y).to(dtype)
-                map_grads.append(linear(x.to(dtype).T, before_tanh.T).T.float())
-                grad = linear(before_tanh, dense.to(dtype).T).float()
-        return None, grad, *reversed(map_grads)
+            for chunk in _chunks(grad):
+                y_grad = grad[chunk]
+                for i in reversed(range(len(maps))):
+                    z_grad = torch.ops.aten.tanh_backward(y_grad, activations[i + 1][chunk]).to(dtype)
+                    map_grads[i] += linear(activations[i][chunk].to(dtype).T, z_grad.T)
+                    y_grad = linear(z_grad, transposed[i]).float()
+                x_grad[chunk] = y_grad
+        return None, x_grad, *(total.T for total in map_grads)

@@ -21,7 +21,7 @@ def chunk_rows(width: int) -> int:
 def multiplied(queries: Queries, precision: Precision) -> tuple[Queries, torch.dtype]:
     """The queries in the dtype that the kernels multiply, and that dtype.
 
-    Each row meets many tiles, so rounding it once beforehand halves the loads and lets tensor cores read them.
+    Each row meets many tiles, so rounding it once beforehand halves the loads.
     """
     vectors, metric, normals, margin = queries
     dtype = torch.float32 if metric == "l1" else product_dtype(precision)

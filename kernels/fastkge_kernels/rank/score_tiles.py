@@ -31,7 +31,11 @@ class Tile(NamedTuple):
 
 
 class ScoreTiles:
-    """Tiles of `height` queries by `width` entities. Scores below `lowest` are raised to it before filtering."""
+    """Tiles of `height` queries by `width` entities.
+
+    Scores below `lowest` are raised to it before filtering. Up to `whole_up_to` scores may come as one tile
+    of any width, and `whole` says whether they do.
+    """
 
     def __init__(
         self,
@@ -41,6 +45,7 @@ class ScoreTiles:
         known: KnownAnswers | None,
         precision: Precision,
         lowest: float | None = None,
+        whole_up_to: int = 0,
     ) -> None:
         self._lowest = lowest
         self._queries, self._entities, self._bias, self._precision = queries, entities, bias, precision
@@ -53,14 +58,16 @@ class ScoreTiles:
         widest = cells // max(1, min(batch, height))
         if not (isinstance(entities, Tensor) and queries.metric == "dot" and precision == "fp32"):
             widest = min(widest, fetched // row_width)  # a chunk's rows are made or copied
+        self.whole = len(self.blocks) == 1 and self._count <= min(widest, whole_up_to // batch)
         # A tile no wider than the table can be a view of it.
         widest = max(1, min(widest, self._count) // ALIGNMENT) * ALIGNMENT
-        self.width = math.ceil(self._count / math.ceil(self._count / widest) / ALIGNMENT) * ALIGNMENT
+        even = math.ceil(self._count / math.ceil(self._count / widest) / ALIGNMENT) * ALIGNMENT
+        self.width = self._count if self.whole else even
 
         self._known = [] if known is None else [self._known_by_chunk(known, block) for block in self.blocks]
 
     def __iter__(self) -> Iterator[Tile]:
-        """Each entity is live in one tile of each block. The last tile overlaps the one before, or is padded."""
+        """Each entity is live in one tile a block. The last tile overlaps the one before, or is padded."""
         for chunk, start in enumerate(range(0, self._count, self.width)):
             first = max(0, min(start, self._count - self.width))
             rows, bias = self._chunk(first)

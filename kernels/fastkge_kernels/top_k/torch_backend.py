@@ -13,6 +13,7 @@ from fastkge_kernels.scoring.torch_backend import scores as all_scores
 from fastkge_kernels.scoring.types import KnownAnswers, Queries
 
 _GROUP = ALIGNMENT // 2
+_FEW_SCORES = 1 << 16  # selecting among this many costs less than the calls that would prune them
 
 
 def top_k(
@@ -30,12 +31,23 @@ def top_k(
         else:
             scores, ids = _opaque(*flatten(queries, known), entities, k, bias, precision)
     else:
-        scores, ids = _select(ScoreTiles(queries, entities, bias, known, precision), queries.vectors, k)
+        scores, ids = _select(queries, entities, k, bias, known, precision)
     return scores, ids.masked_fill(scores == -torch.inf, -1)
 
 
-def _select(tiles: ScoreTiles, vectors: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    scores = vectors.new_full((len(vectors), k), -torch.inf, dtype=torch.float32)
+def _select(
+    queries: Queries,
+    entities: Entities,
+    k: int,
+    bias: Tensor | None,
+    known: KnownAnswers | None,
+    precision: Precision,
+) -> tuple[Tensor, Tensor]:
+    tiles = ScoreTiles(queries, entities, bias, known, precision, whole_up_to=_FEW_SCORES)
+    if tiles.whole:
+        scores, ids = _stable_top(next(iter(tiles)).scores, k)
+        return scores.contiguous(), ids.contiguous()
+    scores = queries.vectors.new_full((len(queries.vectors), k), -torch.inf, dtype=torch.float32)
     ids = torch.zeros_like(scores, dtype=torch.int64)
     for block, first, tile in tiles:
         best, best_ids = scores[tiles.blocks[block]], ids[tiles.blocks[block]]
@@ -78,7 +90,7 @@ def _opaque(
 ) -> tuple[Tensor, Tensor]:
     """The loops depend on the data, so `torch.compile` sees one operator."""
     queries, known = unflatten(tensors, metric, margin)
-    return _select(ScoreTiles(queries, entities, bias, known, cast(Precision, precision)), queries.vectors, k)
+    return _select(queries, entities, k, bias, known, cast(Precision, precision))
 
 
 @_opaque.register_fake

@@ -9,7 +9,7 @@ FORMS = ["dot", "l2", "l1", "l2-normals", "l1-normals"]
 
 
 def signs(rows, width, nonzero):
-    """About `nonzero` entries of ±1 a row. Scores are then small integers: exact in bf16, and full of ties."""
+    """About `nonzero` entries of ±1 a row. Scores are then small integers, exact in bf16 and often tied."""
     return torch.randn(rows, width).sign() * (torch.rand(rows, width) < nonzero / width)
 
 

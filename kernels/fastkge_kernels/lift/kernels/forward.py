@@ -89,7 +89,7 @@ def run_two_layers(table, ids, maps, hidden, out):
     bf16 = maps[0].dtype == torch.bfloat16
     head = 1 << (hidden_width.bit_length() - 1)
     tail = tile_width(hidden_width - head, head) if hidden_width > head else 0
-    block_rows, block_out = 64, 64 if bf16 else 16
+    block_rows, block_out = 64, 64 if bf16 else 32
     row_tiles, column_tiles = triton.cdiv(count, block_rows), triton.cdiv(out_width, block_out)
     # With few rows, programs share them and each repeats the cheap first layer.
     shares = triton.cdiv(2 * device_limits(out.device).multiprocessors, max(row_tiles, 1))

@@ -50,7 +50,7 @@ def tile_shape(queries, tallest):
     # A distance keeps its operands in registers for their norms, and normals need a second accumulator.
     if queries.metric == "dot" and min(batch, tallest) > 64 and hopper:
         return TileShape(128, 128, 64 if queries.vectors.dtype == torch.bfloat16 else 32, 8, 3)
-    return TileShape(64, 64, 32, 4, 3)
+    return TileShape(64, 64, 32, 4 if hopper and queries.normals is None else 8, 3)
 
 
 def scoring_arguments(queries, known, shape):

@@ -110,8 +110,9 @@ def best_keys(queries, known, rows, bias, first, k, best):
         keys = rows.new_empty(batch, runs * k if kept else len(part), dtype=torch.int64)
         launch(
             top_k_tiles, (query_tiles * runs,), rows.device,
-            part, None if bias is None else bias[start:], keys, first + start, len(part), span, k, keys.stride(0),
-            **scoring_arguments(queries, known, shape), SLOTS=(16 if k <= 16 else _MOST_KEPT) if kept else 0,
+            part, None if bias is None else bias[start:], keys, first + start, len(part), span, k,
+            keys.stride(0), **scoring_arguments(queries, known, shape),
+            SLOTS=(16 if k <= 16 else _MOST_KEPT) if kept else 0,
         )  # fmt: skip
         keys = keys if best is None else torch.cat([best, keys], 1)
         best = keys.topk(k).values
