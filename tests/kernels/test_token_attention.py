@@ -151,7 +151,7 @@ def test_evaluation_gives_the_numbers_of_training(backend):
 @triton.jit
 def mark_own_rows(buffer, batch, P: tl.constexpr):
     first, count, _ = own_rows(batch, P)
-    store_tile(buffer, first, count, 0, P.width, tl.full((P.rows, P.width), 1, tl.int32) + tl.program_id(0))
+    store_tile(buffer, first, count, 0, P.width, tl.full((16, 16), 1, tl.int32) + tl.program_id(0))
 
 
 def test_rows_past_element_two_to_the_31_are_addressed():

@@ -22,11 +22,16 @@ class Activations(NamedTuple):
 def empty_activations(rows: int, up_weight: Tensor, dtype: torch.dtype, training: bool) -> Activations:
     layers, hidden, width = up_weight.shape
     slots, saved = (layers, layers) if training else (min(layers, 1), 0)
+
+    def empty(slots: int, columns: int, dtype: torch.dtype = dtype) -> Tensor:
+        return up_weight.new_empty((slots, rows, columns), dtype=dtype)
+
     return Activations(
-        *(
-            up_weight.new_empty((slots, rows, n), dtype=dtype)
-            for n in (width, 3 * width, width, width, hidden)
-        ),
-        gelu_slope=up_weight.new_empty((saved, rows, hidden), dtype=dtype),
-        norm_input=up_weight.new_empty((2 * saved, rows, width), dtype=torch.float32),
+        qkv_input=empty(slots, width),
+        qkv=empty(slots, 3 * width),
+        out_input=empty(slots, width),
+        up_input=empty(slots, width),
+        down_input=empty(slots, hidden),
+        gelu_slope=empty(saved, hidden),
+        norm_input=empty(2 * saved, width, torch.float32),
     )

@@ -78,7 +78,7 @@ def _run_layers(tokens: Tensor, layers: list[_Layer], heads: int, dropout: Dropo
         x = _add_dropped(x, _linear(_attend(qkv, length, heads), layer.out), dropout, index, 0)
         hidden = F.gelu(_linear(_norm(x, layer.feed_forward_norm), layer.up))
         x = _add_dropped(x, _linear(hidden, layer.down), dropout, index, 1)
-    return x.unflatten(0, (-1, length))
+    return x.view_as(tokens)
 
 
 def _norm(x: Tensor, norm: _Affine) -> Tensor:
@@ -97,7 +97,7 @@ def _attend(qkv: Tensor, length: int, heads: int) -> Tensor:
     # Keys go on the middle axis, since softmax does not vectorise along a last axis this short.
     probabilities = (torch.bmm(k, q.mT) * q.shape[2] ** -0.5).softmax(1)
     context = torch.bmm(probabilities.mT, v)
-    return context.unflatten(0, (-1, heads)).transpose(1, 2).flatten(2).flatten(0, 1)
+    return context.view(-1, heads, *v.shape[1:]).transpose(1, 2).flatten(2).flatten(0, 1)
 
 
 def _add_dropped(x: Tensor, update: Tensor, dropout: DropoutMask | None, layer: int, block: int) -> Tensor:

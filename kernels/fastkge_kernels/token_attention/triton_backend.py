@@ -56,7 +56,7 @@ def _forward(
     from fastkge_kernels.token_attention.kernels.forward import run_forward
     from fastkge_kernels.token_attention.kernels.plan import make_plan
 
-    outputs = _empty_outputs(entity, relation, weights, keep, scale, tokens, heads, dtype, training)
+    outputs = _empty_outputs(entity, weights, tokens, dtype, training)
     output, *saved = outputs
     matrices, activations = saved[:4], Activations(*saved[4:])
     given = AttentionWeights(*weights)
@@ -77,16 +77,13 @@ def _forward(
 
 
 @_forward.register_fake
+def _fake_forward(entity: Tensor, relation: Tensor, weights: list[Tensor], *settings: Any) -> list[Tensor]:
+    _keep, _scale, tokens, _heads, dtype, training = settings
+    return _empty_outputs(entity, weights, tokens, dtype, training)
+
+
 def _empty_outputs(
-    entity: Tensor,
-    relation: Tensor,
-    weights: list[Tensor],
-    keep: Tensor | None,
-    scale: float,
-    tokens: int,
-    heads: int,
-    dtype: torch.dtype,
-    training: bool,
+    entity: Tensor, weights: list[Tensor], tokens: int, dtype: torch.dtype, training: bool
 ) -> list[Tensor]:
     batch, dim = entity.shape
     given = AttentionWeights(*weights)

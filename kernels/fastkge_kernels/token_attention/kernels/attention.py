@@ -53,7 +53,9 @@ def _probabilities(qkv, count, pair, P: tl.constexpr):
 @triton.jit
 def _inner_products(left, LEFT_WIDTHS: tl.constexpr, right, count, pair, P: tl.constexpr):
     """`left @ rightᵀ` in each head, where `right` is the keys or the values within qkv."""
-    total = tl.zeros((P.stacked_heads, P.group_rows, P.group_rows), tl.float32)
+    PAIRS: tl.constexpr = P.stacked_heads
+    ROWS: tl.constexpr = P.group_rows
+    total = tl.zeros((PAIRS, ROWS, ROWS), tl.float32)
     for column in tl.range(0, P.width // P.heads, P.head_columns, num_stages=1):
         a = _load(left, LEFT_WIDTHS, count, pair, column, P)
         b = _load(right, 3, count, pair, column, P)

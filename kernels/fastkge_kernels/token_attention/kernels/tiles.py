@@ -119,9 +119,10 @@ def product(
 ):
     """N columns of `source @ matrices[layer]`, which is [INNER, COLUMNS] after any transposition."""
     K: tl.constexpr = _depth(INNER, N, P.weight_tile)
-    total = tl.zeros((P.rows, N), tl.float32)
+    M: tl.constexpr = P.rows  # Triton 3.6 takes no field of a constant in a shape
+    total = tl.zeros((M, N), tl.float32)
     for k in range(0, INNER, K):
-        left = load_tile(source, first, count, k, INNER, P.rows, K)
+        left = load_tile(source, first, count, k, INNER, M, K)
         if TRANSPOSE:
             start = layer * COLUMNS + first_column
             right = tl.trans(load_tile(matrices, start, COLUMNS - first_column, k, INNER, N, K))
