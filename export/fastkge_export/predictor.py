@@ -31,8 +31,9 @@ class Predictor:
 
     provider          `auto` takes CUDA where it starts, and `cuda` insists on it
     threads           CPU threads that one call uses; by default one a core
-    max_cached_bytes  a lifted table up to this size is widened once, now, which briefly takes four times as
-                      much; a larger one stays narrow, and every run widens it a chunk at a time
+    max_cached_bytes  entity vectors up to this size (by default 1 GiB) are prepared once, now, which takes
+                      up to four times as much; a larger table is read in place, and if it is lifted,
+                      every run widens it a chunk at a time
     """
 
     def __init__(
@@ -41,7 +42,7 @@ class Predictor:
         provider: Provider = "auto",
         *,
         threads: int | None = None,
-        max_cached_bytes: int = _MAX_CACHED_BYTES,
+        max_cached_bytes: int | None = None,
     ) -> None:
         self._folder = Path(folder).resolve()
         contents = read_folder(self._folder)
@@ -51,10 +52,12 @@ class Predictor:
         self._known = AnswerIndex.from_triples(contents.triples, len(self.relations))
         self._batch = min(_QUERIES_AT_ONCE, max(1, _SCORES_AT_ONCE // len(self.entities)))
         self._threads = threads
-        self._cache = contents.cached_bytes <= max_cached_bytes
-        if not self._cache and max_cached_bytes == _MAX_CACHED_BYTES:
+        limit = _MAX_CACHED_BYTES if max_cached_bytes is None else max_cached_bytes
+        self._cache = contents.cached_bytes <= limit
+        if not self._cache and max_cached_bytes is None:
             logging.getLogger(__name__).warning(
-                "every call will rebuild the entity vectors; to keep them, pass max_cached_bytes=%d",
+                "the entity vectors are too large to cache, which slows calls; if memory allows, pass "
+                "max_cached_bytes=%d",
                 contents.cached_bytes,
             )
         self._top_k_session = Session(self._folder / TOP_K, provider, threads, self._cache)

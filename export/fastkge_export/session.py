@@ -15,7 +15,7 @@ _ERRORS_ONLY = 3
 
 
 class Session:
-    def __init__(self, path: Path, provider: Provider, threads: int | None, fold_constants: bool) -> None:
+    def __init__(self, path: Path, provider: Provider, threads: int | None, cache: bool) -> None:
         if provider not in get_args(Provider):
             raise ExportError(f"provider must be auto, cpu or cuda, not {provider!r}")
         # Training imports this package for its index of answers, and needs no ONNX Runtime.
@@ -34,7 +34,9 @@ class Session:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads or 0
         options.log_severity_level = _ERRORS_ONLY
-        disabled = set() if fold_constants else {"ConstantFolding"}
+        # Folding constants widens a lifted table, and packing copies a table into the CPU kernels' layout.
+        options.add_session_config_entry("session.disable_prepacking", "0" if cache else "1")
+        disabled = set() if cache else {"ConstantFolding"}
         self._session = onnxruntime.InferenceSession(
             str(path), options, providers=providers, disabled_optimizers=disabled
         )

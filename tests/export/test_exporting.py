@@ -51,6 +51,15 @@ def test_a_call_widens_only_its_queries_when_the_table_is_cached(tmp_path, monke
     assert len(layers) == 2 * widenings
 
 
+def test_a_table_past_the_default_limit_is_reported(monkeypatch, caplog):
+    folder = exported("complex-lifted").folder
+    Predictor(folder, "cpu", max_cached_bytes=0)
+    assert not caplog.text
+    monkeypatch.setattr("fastkge_export.predictor._MAX_CACHED_BYTES", 0)
+    Predictor(folder, "cpu")
+    assert f"max_cached_bytes={150 * 256 * 4}" in caplog.text
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_l1_on_a_lifted_table_runs_in_less_memory_than_the_table(tmp_path):
     graph = random_graph(250_000, 2, 100, 10)

@@ -34,13 +34,9 @@ class Parts:
     offset: NDArray[np.float32] | None  # [N], added to each entity's score
 
     @property
-    def chunked(self) -> bool:
-        return self.widen is not None or self.metric == "l1"
-
-    @property
     def cached_bytes(self) -> int:
-        """Of the chunks, which a runtime that folds constants computes at load and keeps."""
-        return len(self.rows) * self.width * self.rows.itemsize if self.chunked else 0
+        """Of all entity vectors, which a runtime widens, slices or packs at load if it may."""
+        return len(self.rows) * self.width * self.rows.itemsize
 
 
 def write_graphs(parts: Parts, folder: Path) -> None:
@@ -68,7 +64,8 @@ def _scores(op: Builder, parts: Parts) -> ir.Value:
 
     # Chunks are written out rather than looped over: each is then a constant expression, which a runtime can
     # widen once at load, or else on each run in the memory of one chunk.
-    step = math.ceil(_CHUNK_NUMBERS / parts.width) if parts.chunked else count
+    chunked = parts.widen is not None or parts.metric == "l1"
+    step = math.ceil(_CHUNK_NUMBERS / parts.width) if chunked else count
     columns = []
     for first in range(0, count, step):
         rows = table if step >= count else op("Slice", table, integers(first), integers(first + step))
