@@ -87,7 +87,6 @@ class _Convolutions(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    @torch.autocast("cpu", enabled=False)
     def backward(ctx: Any, grad_features: Tensor) -> tuple[Tensor | None, ...]:
         image, weight, gamma, features = ctx.saved_tensors
         layout = ctx.layout
@@ -153,7 +152,7 @@ def _affine(filters: Tensor, gain: Tensor, shift: Tensor) -> Tensor:
 
 def _kernels(filters: Tensor, scale: Scale) -> Tensor:
     """[taps, filters] as `conv2d` takes them. Channels last asks for maps in that order too."""
-    kernels = filters.T.unflatten(1, (-1, scale.height, scale.width))
+    kernels: Tensor = filters.T.unflatten(1, (-1, scale.height, scale.width))
     return kernels.clone(memory_format=torch.channels_last)
 
 

@@ -24,7 +24,8 @@ def projection(
 ) -> Tensor:
     if precision == "bf16" or not features.is_cpu or torch.compiler.is_compiling():
         return reference.projection(features, weight, bias, norm, training, dropout, precision)
-    hidden = _Product.apply(features.float(), weight.float()) + bias
+    with torch.autocast("cpu", enabled=False):
+        hidden = _Product.apply(features.float(), weight.float()) + bias
     return reference.activate(hidden.to(weight.dtype), norm, training, dropout)
 
 
@@ -32,14 +33,12 @@ class _Product(torch.autograd.Function):
     """`features @ weight.T`."""
 
     @staticmethod
-    @torch.autocast("cpu", enabled=False)
     def forward(ctx: Any, features: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(features, weight)
         return linear(features, weight)
 
     @staticmethod
     @once_differentiable
-    @torch.autocast("cpu", enabled=False)
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
         features, weight = ctx.saved_tensors
         return linear(grad, weight.T), linear(grad.T.contiguous(), features.T)

@@ -4,13 +4,14 @@ A position is the flat index of a patch's top left cell. Positions run over the 
 patch would leave it are masked, so each tap lies a fixed distance from its position.
 """
 
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import astuple, dataclass
+from functools import cache, cached_property
 
 import triton
 import triton.language as tl
 
 from fastkge_kernels.multiscale_conv.layout import ConvLayout
+from fastkge_kernels.tile_kernels import INTERPRETED
 
 PARTS = tl.constexpr(256)  # the most programs that share one sum over the batch
 MAX_TAPS = 256
@@ -40,6 +41,15 @@ class Geometry:
     tiles: int  # of positions, in one image
     filter_blocks: int
     bf16: bool
+
+    @cached_property
+    def constant(self) -> "Geometry":
+        """The form that kernels take: Triton 3.6 does not treat a constant's attributes as constants."""
+        if INTERPRETED:
+            return self
+        return Geometry(
+            *(tuple(map(tl.constexpr, x)) if isinstance(x, tuple) else tl.constexpr(x) for x in astuple(self))
+        )
 
 
 @cache

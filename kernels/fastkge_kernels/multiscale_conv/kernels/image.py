@@ -91,7 +91,7 @@ def image_fold(grad_patches, tokens, statistics, keep, grad_normed, sums, keep_s
         grad = tl.zeros((BLOCK,), tl.float32)
         rows = grad_patches + sample * (G.filter_blocks * G.taps * G.cells) + cell
         for _filter_block in range(G.filter_blocks):
-            for size in tl.static_range(tl.constexpr(G.sizes)):
+            for size in tl.static_range(G.sizes):
                 area = G.heights[size] * G.widths[size]
                 # Unrolled so that several loads are in flight together.
                 for tap in tl.range(G.heights[size] * G.widths[size], loop_unroll_factor=9):

@@ -25,7 +25,7 @@ def _size(G: tl.constexpr):
     """The program's kernel height and width, first tap and first position."""
     size = tl.program_id(1)
     height, width, first_tap, first_position = size, size, size, size
-    for k in tl.static_range(tl.constexpr(G.sizes)):
+    for k in tl.static_range(G.sizes):
         height = tl.where(size == k, G.heights[k], height)
         width = tl.where(size == k, G.widths[k], width)
         first_tap = tl.where(size == k, G.first_taps[k], first_tap)

@@ -27,17 +27,17 @@ def forward(
     moments = _floats(device, image_parts, 3, shape.channels)
     image_statistics = _floats(device, 2, shape.channels)
     if training:
-        launch(image_kernels.image_moments, (image_parts,), device, tokens, moments, batch, shape)
+        launch(image_kernels.image_moments, (image_parts,), device, tokens, moments, batch, shape.constant)
     launch(
         image_kernels.image_splice, (image_parts,), device,
         tokens, moments, *image_norm, image_keep, image_statistics, image,
-        image_scale, batch, training, shape,
+        image_scale, batch, training, shape.constant,
     )  # fmt: skip
 
     features = image.new_empty(batch, shape.positions * shape.filters)
     moments, map_statistics = _floats(device, map_grid[0], 3, shape.maps), _floats(device, 2, shape.maps)
     if training:
-        launch(map_kernels.map_moments, map_grid, device, image, weight, moments, batch, shape)
+        launch(map_kernels.map_moments, map_grid, device, image, weight, moments, batch, shape.constant)
     launch(
         map_kernels.map_statistics, _reduction_grid(shape), device,
         moments, map_norm.running_mean, map_norm.running_var, map_statistics,
@@ -46,7 +46,7 @@ def forward(
     launch(
         map_kernels.map_features, map_grid, device,
         image, weight, map_statistics, map_norm.weight, map_norm.bias, map_keep, features,
-        map_scale, batch, shape,
+        map_scale, batch, shape.constant,
     )  # fmt: skip
     return features, image, image_statistics, map_statistics
 
@@ -68,7 +68,9 @@ def backward(
     grad_map_norm = [_floats(device, shape.maps) for _ in range(2)]
     grad_patches = image.new_empty(batch, shape.filter_blocks, shape.taps, shape.cells)
     weight_sums = _floats(device, map_parts, *weight.shape)
-    launch(map_kernels.map_gradient_sums, map_grid, device, *recomputed, sums, map_scale, batch, shape)
+    launch(
+        map_kernels.map_gradient_sums, map_grid, device, *recomputed, sums, map_scale, batch, shape.constant
+    )
     launch(
         map_kernels.map_norm_gradients,
         _reduction_grid(shape),
@@ -80,7 +82,7 @@ def backward(
     )
     launch(
         map_kernels.map_backward, map_grid, device,
-        *recomputed, *grad_map_norm, grad_patches, weight_sums, map_scale, batch, training, shape,
+        *recomputed, *grad_map_norm, grad_patches, weight_sums, map_scale, batch, training, shape.constant,
         maxnreg=168 if shape.bf16 else None,  # three programs a multiprocessor
     )  # fmt: skip
 
@@ -90,13 +92,14 @@ def backward(
     grads = [torch.empty_like(tokens), _floats(device, *weight.shape), *grad_image_norm]
     launch(
         image_kernels.image_fold, (image_parts, shape.channels), device,
-        grad_patches, tokens, image_statistics, image_keep, grad_normed, sums, image_scale, batch, shape,
+        grad_patches, tokens, image_statistics, image_keep, grad_normed, sums,
+        image_scale, batch, shape.constant,
         num_warps=8,
     )  # fmt: skip
     launch(
         image_kernels.image_backward, (image_parts,), device,
         grad_normed, tokens, image_statistics, image_gamma, sums, weight_sums,
-        *grads, batch, map_parts, training, image_keep is not None, shape,
+        *grads, batch, map_parts, training, image_keep is not None, shape.constant,
     )  # fmt: skip
     return [*grads, *grad_map_norm]
 
