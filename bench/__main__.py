@@ -37,6 +37,7 @@ def main() -> int:
                 "--benchmark-columns=median,iqr,rounds",
                 "--benchmark-name=short",
             ),
+            "--continue-on-collection-errors",
             *(["--targets-only", "--verbose"] if options.targets_only else []),
             *others,
         ],

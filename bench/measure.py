@@ -20,7 +20,6 @@ from tests.harness.devices import DEVICE
 
 # Fewer than the 266 steps of an epoch of FB15k-237 at batch 2,048, after which a step has no batch.
 _MOST_ROUNDS = 100
-_FEWEST_ROUNDS = 3
 # A process inherits its parent's peak resident size, so a small parent starts it.
 _SMALL_PARENT = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
@@ -30,23 +29,24 @@ _SMALL_PARENT = (
 
 
 class Measure:
-    def __init__(self, benchmark: BenchmarkFixture, row: Row) -> None:
+    def __init__(self, benchmark: BenchmarkFixture, row: Row, decides_target: bool) -> None:
         self._benchmark = benchmark
+        self._decides_target = decides_target
         self.row = row
 
-    def repeated(
-        self, call: Callable[[], object], cost: Cost | None, seconds: float = 1.0, *, graphed: bool = False
-    ) -> None:
-        """The median of about `seconds` of calls. The first call, which compiles, is recorded on its own."""
+    def repeated(self, call: Callable[[], object], cost: Cost, *, graphed: bool = False) -> None:
+        """The median of some calls. The first, which compiles, is recorded on its own."""
         with self._peak_memory():
             self.row["first_seconds"] = took = lap(call)
         if not graphed:  # a replay allocates nothing: a graph's memory is that of its capture
             with self._peak_memory():
                 took = lap(call)
-        rounds = _MOST_ROUNDS if graphed else min(_MOST_ROUNDS, max(_FEWEST_ROUNDS, round(seconds / took)))
+        seconds = 2.0 if self._decides_target and DEVICE.type == "cpu" else 0.3
+        fewest = 3 if self._decides_target or took < 0.5 else 1
+        rounds = _MOST_ROUNDS if graphed else min(_MOST_ROUNDS, max(fewest, round(seconds / took)))
         self._time(call, cost, rounds)
 
-    def once(self, call: Callable[[], object], cost: Cost | None) -> None:
+    def once(self, call: Callable[[], object], cost: Cost) -> None:
         """For long work. The caller has run whatever compiles."""
         with self._peak_memory():
             self._time(call, cost, 1)

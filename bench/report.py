@@ -15,7 +15,7 @@ SUBJECTS = {
     "steps": "Training steps",
     "epochs": "Epochs",
     "evaluation": "Filtered evaluation",
-    "prediction": "Top 10 (the name ends in the batch size)",
+    "prediction": "Top 10, by batch size (the baseline and Predictor keep a lifted table widened)",
     "operations": 'Operations ("both" is forward and backward)',
     "memory": "score_loss at batch 2,048",
     "scale": "Large graphs, start-up included",

@@ -87,7 +87,7 @@ OTHERS = [
             f"{model}-{batch}",
             (Goal(text, ratio, ("reference",), ours="predictor"),),
         )
-        for title, model in (("SDFormer", "sdformer"), ("lifted ComplEx", "lifted-complex"))
+        for title, model in (("SDFormer", "sdformer"), ("DistMult", "distmult"))
         for batch, text, ratio in ((1, "2× the reference", 2), (256, "as fast as the reference", 1))
     ),
     Target(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from bench.baseline.models import Model
+from bench.baseline.models import Model, TransE, TransH
 from bench.baseline.scoring import scores
 from bench.baseline.training import both_ways
 
@@ -58,6 +58,12 @@ class Filter:
         return cells(starts, ends, self.answers)
 
 
+def _candidates(model: Model) -> tuple[Tensor, Tensor | None]:
+    """The table and its bias, which all batches share."""
+    table = model.table()
+    return table, -table.square().sum(1) if isinstance(model, TransE | TransH) else model.bias
+
+
 class Evaluator:
     """Batches and their filters are prepared once. A call gives [2n] ranks: of tails, then of heads."""
 
@@ -70,10 +76,11 @@ class Evaluator:
 
     @torch.no_grad()
     def __call__(self) -> Tensor:
-        model, table, found = self.model, self.model.table(), []
+        model, found = self.model, []
+        table, bias = _candidates(model)
         for (heads, kinds, tails), known in self.batches:
             query = model.encode(table[heads], model.relations(kinds))
-            found.append(ranks(scores(query, table, model.bias), tails, known, self.count))
+            found.append(ranks(scores(query, table, bias), tails, known, self.count))
         return torch.cat(found).cpu()
 
 
@@ -82,11 +89,11 @@ class Server:
 
     def __init__(self, model: Model, known: Filter) -> None:
         self.model, self.known = model.eval().requires_grad_(False), known
-        self.table = model.table()
+        self.table, self.bias = _candidates(model)
 
     @torch.inference_mode()
     def __call__(self, heads: Tensor, kinds: Tensor, k: int) -> tuple[Tensor, Tensor]:
         heads, kinds = heads.to(self.table.device), kinds.to(self.table.device)
         query = self.model.encode(self.table[heads], self.model.relations(kinds))
-        best, ids = top_k(scores(query, self.table, self.model.bias), k, self.known(heads, kinds))
+        best, ids = top_k(scores(query, self.table, self.bias), k, self.known(heads, kinds))
         return best.cpu(), ids.cpu()

@@ -17,11 +17,12 @@ class Query(NamedTuple):
 
 
 def scores(query: Query, table: Tensor, bias: Tensor | None = None) -> Tensor:
-    """[B, N]. Only dot products have a bias."""
+    """[B, N]. The bias of a distance is −‖e‖², which the caller may have at hand."""
     q, margin, w = query
     if margin is None:
         return F.linear(q, table, bias)
-    found = F.linear(2 * q, table, -table.square().sum(1)) + (margin - q.square().sum(1, keepdim=True))
+    bias = -table.square().sum(1) if bias is None else bias
+    found = F.linear(2 * q, table, bias) + (margin - q.square().sum(1, keepdim=True))
     if w is None:
         return found
     along = F.linear(w, table)

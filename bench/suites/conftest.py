@@ -11,7 +11,7 @@ from bench.measure import Measure
 from bench.recorder import ROW, names
 from bench.results_file import Row
 from bench.roofline import peaks
-from bench.targets import is_main
+from bench.targets import MAIN, OTHERS, is_main
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -61,8 +61,11 @@ def row(request: pytest.FixtureRequest) -> Iterator[Row]:
 
 @pytest.fixture
 def measure(request: pytest.FixtureRequest, benchmark: BenchmarkFixture, row: Row) -> Measure:
-    benchmark.group = " ".join(names(request.node)[:2])
-    return Measure(benchmark, row)
+    subject, work, contender = names(request.node)
+    benchmark.group = f"{subject} {work}"
+    timed = [target for target in MAIN + OTHERS if (target.subject, target.work) == (subject, work)]
+    # Only the serving targets compare with the reference's time.
+    return Measure(benchmark, row, bool(timed) and (contender != "reference" or subject == "prediction"))
 
 
 @pytest.fixture

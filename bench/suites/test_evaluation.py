@@ -20,7 +20,7 @@ _SAMPLED = ("sdformer", *CLASSIC, "lifted-complex", "lifted-transh", "complex-wi
 WORKS: dict[str, tuple[str, int | None]] = {
     "distmult-whole-test": ("distmult", None),
     **{f"{model}-1000-queries": (model, 500) for model in _SAMPLED},
-    "lifted-distmult-million-100-queries": ("lifted-distmult-million", 50),
+    "distmult-million-100-queries": ("distmult-million", 50),
     **{f"{model}-32-queries": (model, 16) for model in CLASSIC},
 }
 ROWS = [(work, contender) for work in WORKS for contender in FLOAT32]
@@ -36,13 +36,13 @@ def test_evaluation(work: str, contender: str, graph: fastkge.Graph, measure: Me
     cost = ranking_cost(chosen, graph, len(distinct))
     if is_product(contender):
         task = RankingTask(triples, graph, DEVICE)
-        measure.repeated(partial(task.ranks, product_model(chosen, graph, contender).eval()), cost, 0.5)
+        measure.repeated(partial(task.ranks, product_model(chosen, graph, contender).eval()), cost)
     else:
         theirs, compiled = baseline_model(chosen, graph), contender.endswith("compiled")
         evaluator = Evaluator(
             theirs, torch.tensor(triples, device=DEVICE), baseline_filter(graph), compiled=compiled
         )
-        measure.repeated(evaluator, cost, 0.5)
+        measure.repeated(evaluator, cost)
 
 
 @pytest.mark.parametrize("contender", ["pykeen"])

@@ -23,6 +23,6 @@ def test_score_loss(work: str, contender: str, measure: Measure) -> None:
     gradients = sum(leaf.nbytes for leaf in leaves)
     backend = "reference" if contender == "reference" else "auto"
     cost = Cost(6 * BATCH * candidates * WIDTH, 2 * gradients, TRAINING)
-    measure.repeated(lambda: torch.autograd.grad(loss.call(x, backend, TRAINING), leaves), cost, 0.25)
+    measure.repeated(lambda: torch.autograd.grad(loss.call(x, backend, TRAINING), leaves), cost)
     if "peak_bytes" in measure.row:
         measure.row["working_bytes"] = max(0, measure.row["peak_bytes"] - gradients)

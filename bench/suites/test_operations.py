@@ -150,7 +150,7 @@ def test_operation(work: str, contender: str, measure: Measure) -> None:
             return torch.autograd.grad(forward_call()[0], leaves, seed, allow_unused=True)
 
     flops, size = _forward_cost(case)
-    measure.repeated(call, Cost(flops * (3 if both else 1), size * (2 if both else 1), precision), 0.25)
+    measure.repeated(call, Cost(flops * (3 if both else 1), size * (2 if both else 1), precision))
 
 
 @cache

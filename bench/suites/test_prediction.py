@@ -76,4 +76,4 @@ def test_top_10(
     else:
         server = Server(baseline_model(chosen, graph), baseline_filter(graph))
         call = partial(server, torch.tensor(heads), torch.tensor(relations), TOP)
-    measure.repeated(call, ranking_cost(chosen, graph, batch, lifts=False), 0.5)
+    measure.repeated(call, ranking_cost(chosen, graph, batch, lifts=False))

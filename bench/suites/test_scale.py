@@ -9,21 +9,23 @@ from pyarrow import csv
 
 from bench.measure import Measure
 
+LIFTED_ENTITIES = 5_000_000
+TRIPLES = 20_000_000
+
 
 @pytest.mark.parametrize("work", ["rank-5-million-entities"])
 def test_ranking(work: str, measure: Measure) -> None:
-    measure.process(["-m", "bench.jobs", "rank", "5_000_000"])
+    measure.process(["-m", "bench.jobs", "rank", str(LIFTED_ENTITIES)])
 
 
 @pytest.mark.parametrize("work", ["load-20-million-triples"])
 def test_loading(work: str, measure: Measure, tmp_path: Path) -> None:
     """Reading, numbering and splitting one TSV file of 2 million entities, drawn uniformly."""
     path, random = tmp_path / "triples.tsv", np.random.default_rng(0)
-    entities = pa.array([f"entity/{number}" for number in range(2_000_000)])
+    entities = pa.array([f"entity/{number}" for number in range(TRIPLES // 10)])
     relations = pa.array([f"relation/{number}" for number in range(500)])
     columns = [
-        labels.take(random.integers(len(labels), size=20_000_000))
-        for labels in (entities, relations, entities)
+        labels.take(random.integers(len(labels), size=TRIPLES)) for labels in (entities, relations, entities)
     ]
     options = csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
     csv.write_csv(pa.table(columns, names=["head", "relation", "tail"]), path, options)

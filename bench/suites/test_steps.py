@@ -3,7 +3,7 @@
 import pytest
 
 import fastkge
-from bench.contenders import COMPILED, EAGER, ON_GPU, UNGRAPHED, baseline_step, is_product, skip_large_step
+from bench.contenders import COMPILED, EAGER, UNGRAPHED, baseline_step, is_product, skip_large_step
 from bench.measure import Measure
 from bench.roofline import step_cost
 from bench.targets import is_main
@@ -36,6 +36,5 @@ def test_step(work: str, contender: str, graph: fastkge.Graph, measure: Measure)
         step.begin_epoch(0, step.batches.per_epoch)
     else:
         step = baseline_step(contender, chosen, graph)  # type: ignore[assignment]
-    seconds = 2.0 if is_main("steps", work) and contender != "reference" and not ON_GPU else 0.5
-    measure.repeated(step, step_cost(chosen, graph), seconds, graphed=step.graphed)
+    measure.repeated(step, step_cost(chosen, graph), graphed=step.graphed)
     assert step.loss_sum.isfinite()
