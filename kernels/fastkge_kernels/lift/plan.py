@@ -131,7 +131,7 @@ def _near_pairs(input_width: int, output_width: int, layers: int) -> list[tuple[
     inputs = [input_width]
     if not _square_sides(input_width):
         inputs = [width for width in (input_width // 4 * 4, input_width // 4 * 4 + 4) if width]
-    pairs = []
+    pairs: list[tuple[int, int]] = []
     for width in inputs:
         for outputs in (range(output_width, 0, -1), count(output_width + 1)):
             pairs += islice(((width, out) for out in outputs if _end_sides(width, out, layers)), 1)

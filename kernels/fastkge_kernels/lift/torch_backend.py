@@ -22,7 +22,7 @@ def lift(
     with torch.autocast(rows.device.type, enabled=False):
         maps = [_dense_map(weight, layer) for weight, layer in zip(weights, plan.layers, strict=True)]
         picked = rows if ids is None else rows.index_select(0, ids)
-        lifted: Tensor = _Chain.apply(dtype, picked.float(), *maps)  # type: ignore[no-untyped-call]
+        lifted: Tensor = _Chain.apply(dtype, picked.float(), *maps)
     return lifted
 
 

@@ -46,8 +46,7 @@ def _best_keys(
     """The k best keys [B, k], best first, among `best` and `rows`: the entities from `first` on."""
     from fastkge_kernels.top_k.kernels.select import best_keys
 
-    keys: Tensor = best_keys(*unflatten(tensors, metric, margin), rows, bias, first, k, best)
-    return keys
+    return best_keys(*unflatten(tensors, metric, margin), rows, bias, first, k, best)
 
 
 @_best_keys.register_fake

@@ -6,9 +6,11 @@ dz = dy · (1 − y²)      dx = dz @ map      dmap = dz.T @ x
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from fastkge_kernels.launch import device_limits, launch
 from fastkge_kernels.lift.kernels.tiles import load_tile, source_rows, store_tile, tile_width
+from fastkge_kernels.lift.plan import LiftPlan
 from fastkge_kernels.tile_kernels import dot
 
 _BLOCK = 64  # rows of a tile of either gradient, and the most columns
@@ -69,14 +71,16 @@ def lift_layer_backward(
             tl.atomic_add(dx + rows[:, None] * in_width + inputs[None, :], total, inside, sem="relaxed")
 
 
-def count_splits(plan, count, device):
+def count_splits(plan: LiftPlan, count: int, device: torch.device) -> int:
     """Into how many runs the rows are cut, so that the largest map's gradient fills the device."""
     tiles = max(triton.cdiv(x.in_width, _BLOCK) * triton.cdiv(x.out_width, _BLOCK) for x in plan.layers)
     wanted = triton.cdiv(2 * device_limits(device).multiprocessors, tiles)
     return max(1, min(wanted, count // _BLOCK))
 
 
-def run_layer_backward(table, ids, dense, y, dy, partials):
+def run_layer_backward(
+    table: Tensor, ids: Tensor | None, dense: Tensor, y: Tensor, dy: Tensor, partials: Tensor
+) -> Tensor:
     """Fill `partials` [splits, *dense.shape], and return the gradient of `table`."""
     count, out_width = y.shape
     in_width, splits = table.shape[1], len(partials)

@@ -3,11 +3,14 @@
 map[(o, Y, X), (i, y, x)] = filter[i, o, Y − y, X − x], or 0 outside the filter
 """
 
+import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from fastkge_kernels.launch import device_limits, launch
 from fastkge_kernels.lift.layout import map_sizes, split_maps
+from fastkge_kernels.lift.plan import LiftPlan
 from fastkge_kernels.tile_kernels import to_storage
 
 
@@ -75,12 +78,12 @@ def lift_fold_gradients(
             )  # fmt: skip
 
 
-def _share(work, device, least, most):
+def _share(work: int, device: torch.device, least: int, most: int) -> int:
     """A power of two that spreads `work` over the device."""
     return min(max(triton.next_power_of_2(work // device_limits(device).multiprocessors), least), most)
 
 
-def spread_filters(filters, maps, plan):
+def spread_filters(filters: list[Tensor], maps: Tensor, plan: LiftPlan) -> None:
     """Fill `maps` [all maps] from contiguous `filters`."""
     block = _share(max(map_sizes(plan)), maps.device, 512, 8192)
     grid = triton.cdiv(max(map_sizes(plan)), block), len(filters)
@@ -88,7 +91,7 @@ def spread_filters(filters, maps, plan):
     launch(lift_spread_filters, grid, maps.device, *arguments, BLOCK=block)
 
 
-def fold_gradients(partials, grads, plan):
+def fold_gradients(partials: Tensor, grads: list[Tensor], plan: LiftPlan) -> None:
     """Fill the filters' contiguous `grads` from the maps' `partials` [splits, all maps]."""
     # Convolutions have few weights with many terms each; fully connected layers, the reverse.
     weights = max(grad.numel() for grad in grads)

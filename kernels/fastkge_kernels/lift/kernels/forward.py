@@ -3,9 +3,11 @@
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from fastkge_kernels.launch import device_limits, launch
 from fastkge_kernels.lift.kernels.tiles import load_tile, source_rows, store_tile, tanh, tile_width
+from fastkge_kernels.lift.plan import LiftPlan
 from fastkge_kernels.tile_kernels import dot
 
 _FUSED_INPUT_WIDTH = 64
@@ -77,12 +79,14 @@ def lift_layer(
     store_tile(out, lifted, positions, positions < count, out_stride, outputs, out_width)
 
 
-def fits_one_launch(plan):
+def fits_one_launch(plan: LiftPlan) -> bool:
     first, *rest = plan.layers
     return len(rest) == 1 and first.in_width <= _FUSED_INPUT_WIDTH and first.out_width <= _FUSED_HIDDEN_WIDTH
 
 
-def run_two_layers(table, ids, maps, hidden, out):
+def run_two_layers(
+    table: Tensor, ids: Tensor | None, maps: list[Tensor], hidden: Tensor | None, out: Tensor
+) -> None:
     """Fill `out`, and `hidden` unless it is None."""
     count, out_width = out.shape
     hidden_width, in_stride = maps[0].shape
@@ -103,7 +107,7 @@ def run_two_layers(table, ids, maps, hidden, out):
     )  # fmt: skip
 
 
-def run_layer(table, ids, dense, out):
+def run_layer(table: Tensor, ids: Tensor | None, dense: Tensor, out: Tensor) -> None:
     count, out_width = out.shape
     block_rows, block_out = 64, 64
     launch(

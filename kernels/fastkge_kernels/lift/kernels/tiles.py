@@ -33,5 +33,5 @@ def store_tile(matrix, tile, rows, real_rows, row_stride, columns, width):
     tl.store(matrix + offsets, tile, real_rows[:, None] & (columns < width)[None, :])
 
 
-def tile_width(width, largest):
+def tile_width(width: int, largest: int) -> int:
     return min(max(16, triton.next_power_of_2(width)), largest)

@@ -7,6 +7,7 @@ equals the target's gets the same bits, whatever layouts the compiler chose.
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from fastkge_kernels.launch import launch
 from fastkge_kernels.rank.kernels.filtered_tile import (
@@ -16,6 +17,7 @@ from fastkge_kernels.rank.kernels.filtered_tile import (
     tile_shape,
 )
 from fastkge_kernels.scoring.kernels.score_kernels import score_tile
+from fastkge_kernels.scoring.types import KnownAnswers, Queries
 
 # Filtered entities score −inf, so real scores are raised to this to stay above them.
 _LOWEST = tl.constexpr(torch.finfo(torch.float32).min)
@@ -92,8 +94,18 @@ def _count_rivals(scores, targets, query_index, target_bounds, target_scores, ra
 
 
 def run_pass(
-    queries, known, rows, bias, first, counting, entity_count, targets, query_index, target_scores, ranks
-):
+    queries: Queries,
+    known: KnownAnswers | None,
+    rows: Tensor,
+    bias: Tensor | None,
+    first: int,
+    counting: bool,
+    entity_count: int,
+    targets: Tensor,
+    query_index: Tensor,
+    target_scores: Tensor,
+    ranks: Tensor,
+) -> None:
     shape = tile_shape(queries, tallest=128)
     query_tiles = triton.cdiv(len(queries.vectors), shape.queries)
     if counting:

@@ -8,6 +8,7 @@ import triton.language as tl
 
 from fastkge_kernels.launch import device_limits
 from fastkge_kernels.scoring.kernels.known_kernels import known_in_range
+from fastkge_kernels.scoring.types import KnownAnswers, Queries
 
 _GROUP = tl.constexpr(16)
 
@@ -40,7 +41,7 @@ class TileShape(NamedTuple):
     stages: int
 
 
-def tile_shape(queries, tallest):
+def tile_shape(queries: Queries, tallest: int) -> TileShape:
     batch = len(queries.vectors)
     if queries.metric == "l1":
         return TileShape(16, 32, 16, 4, 2)
@@ -53,7 +54,7 @@ def tile_shape(queries, tallest):
     return TileShape(64, 64, 32, 4 if hopper and queries.normals is None else 8, 3)
 
 
-def scoring_arguments(queries, known, shape):
+def scoring_arguments(queries: Queries, known: KnownAnswers | None, shape: TileShape) -> dict[str, object]:
     """What both kernels take by keyword."""
     starts, ends, answers = known or (None, None, None)
     return dict(

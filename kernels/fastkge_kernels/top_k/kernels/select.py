@@ -6,6 +6,7 @@ A key is an int64 that orders as (score, −id): the score's bits above, the id'
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from fastkge_kernels.launch import device_limits, launch
 from fastkge_kernels.rank.kernels.filtered_tile import (
@@ -15,6 +16,7 @@ from fastkge_kernels.rank.kernels.filtered_tile import (
     tile_shape,
 )
 from fastkge_kernels.scoring.kernels.score_kernels import score_tile
+from fastkge_kernels.scoring.types import KnownAnswers, Queries
 
 _MOST_KEPT = 32  # a program keeps this many keys a query in registers
 _KEYS_AT_ONCE = 1 << 24  # for a larger k, every key is written, this many at a time
@@ -95,7 +97,15 @@ def top_k_tiles(
         tl.store(out_rows + run * k + slots, best, real & (slots < k))
 
 
-def best_keys(queries, known, rows, bias, first, k, best):
+def best_keys(
+    queries: Queries,
+    known: KnownAnswers | None,
+    rows: Tensor,
+    bias: Tensor | None,
+    first: int,
+    k: int,
+    best: Tensor | None,
+) -> Tensor:
     """The greatest keys [B, k] among `best` and those of `rows`."""
     shape = tile_shape(queries, tallest=64)
     batch, kept = len(queries.vectors), k <= _MOST_KEPT
@@ -119,7 +129,7 @@ def best_keys(queries, known, rows, bias, first, k, best):
     return best
 
 
-def unpack(keys, scores, ids):
+def unpack(keys: Tensor, scores: Tensor, ids: Tensor) -> None:
     block = 512
     launch(
         top_k_unpack,
