@@ -93,10 +93,12 @@ def run_two_layers(
     bf16 = maps[0].dtype == torch.bfloat16
     head = 1 << (hidden_width.bit_length() - 1)
     tail = tile_width(hidden_width - head, head) if hidden_width > head else 0
-    block_rows, block_out = 64, 64 if bf16 else 32
+    limits = device_limits(out.device)
+    # tf32x3 holds each operand twice, and before sm_90 the map's tile is in registers too.
+    block_rows, block_out = 64, 64 if bf16 else 32 if limits.capability == 90 else 16
     row_tiles, column_tiles = triton.cdiv(count, block_rows), triton.cdiv(out_width, block_out)
     # With few rows, programs share them and each repeats the cheap first layer.
-    shares = triton.cdiv(2 * device_limits(out.device).multiprocessors, max(row_tiles, 1))
+    shares = triton.cdiv(2 * limits.multiprocessors, max(row_tiles, 1))
     span = triton.cdiv(column_tiles, shares) * block_out
     launch(
         lift_two_layers, (row_tiles, triton.cdiv(out_width, span)), out.device,
