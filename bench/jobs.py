@@ -9,6 +9,7 @@ import torch
 import fastkge
 from bench.workloads import MODELS, SDFORMER, product_model
 from fastkge.models import build_model
+from fastkge.settings import parse_settings
 from fastkge.training.step import Step
 from tests.harness.capture import capture
 from tests.harness.graphs import random_graph
@@ -27,9 +28,7 @@ def rank(entities: str) -> None:
 
 def launches(candidates: str) -> None:
     """Print the launches of an SDFormer step on the Triton backend. Needs TRITON_INTERPRET=1."""
-    settings = fastkge.Settings(
-        **SDFORMER | {"candidates": candidates, "backend": "triton", "precision": "bf16"}
-    )
+    settings = parse_settings(SDFORMER | {"candidates": candidates, "backend": "triton", "precision": "bf16"})
     step = Step(build_model(settings, 14_541, 237), random_graph(14_541, 237, 1000, 10))
     step.begin_epoch(0, 1)
     with capture(execute=False) as names:

@@ -65,9 +65,13 @@ class Measure:
             self._time(lambda: output(command), None, rounds)
 
     def _time(self, call: Callable[[], object], cost: Cost | None, rounds: int) -> None:
+        def finished() -> None:
+            call()
+            synchronize()
+
         benchmark: Any = self._benchmark
         synchronize()
-        benchmark.pedantic(lambda: (call(), synchronize()), rounds=rounds)
+        benchmark.pedantic(finished, rounds=rounds)
         stats = benchmark.stats.stats
         self.row |= {"seconds": stats.median, "iqr": stats.iqr, "rounds": rounds}
         if cost:

@@ -7,7 +7,7 @@ from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
-import cpuinfo
+import cpuinfo  # type: ignore[import-untyped]
 import pytest
 import torch
 

@@ -65,7 +65,7 @@ def _verdict(goal: Goal, target: Target, file: Results) -> str:
     contenders = file.contenders(target.subject, target.work)
     if (outcome := judge(goal, contenders)) is None:
         return "**failed**" if "failed" in contenders.get(goal.ours, {}) else NOT_MEASURED
-    show = {"seconds": _time, "launches": str}.get(goal.field, _size)
+    show = {"seconds": _time, "launches": _count}.get(goal.field, _size)
     text = show(outcome.ours)
     if outcome.theirs is not None:
         mark = _eager_mark(contenders) if "baseline" in goal.rivals else ""
@@ -143,12 +143,16 @@ def _cell(row: Row) -> str:
     return _time(row["seconds"]) + (f" ({_size(row['peak_bytes'])})" if "peak_bytes" in row else "")
 
 
-def _time(seconds: float) -> str:
+def _time(seconds: float, /) -> str:
     return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
 
 
-def _size(size: float) -> str:
+def _size(size: float, /) -> str:
     return f"{size / 1e6:.0f} MB" if size < 1e9 else f"{size / 1e9:.2f} GB"
+
+
+def _count(count: float, /) -> str:
+    return f"{count:.0f}"
 
 
 def _table(columns: dict[str, list[str]]) -> str:

@@ -12,6 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import fastkge
 from bench.workloads import Chosen
 from fastkge.models import build_model
+from fastkge.settings import parse_settings
 from fastkge_kernels import Precision, fastest_precision
 from tests.harness.devices import DEVICE
 
@@ -65,7 +66,7 @@ def peaks() -> dict[str, float]:
 def count_flops(call: Callable[[], object]) -> int:
     with FlopCounterMode(display=False) as counter:
         call()
-    return counter.get_total_flops()
+    return int(counter.get_total_flops())
 
 
 def step_cost(chosen: Chosen, graph: fastkge.Graph, steps: int = 1) -> Cost:
@@ -84,7 +85,7 @@ def ranking_cost(chosen: Chosen, graph: fastkge.Graph, queries: int, *, lifts: b
 
 def _unit_costs(chosen: Chosen, graph: fastkge.Graph) -> tuple[int, int, int, int]:
     """FLOPs to encode a query, to lift a row and to score a candidate; and the number of weights."""
-    settings = fastkge.Settings(**chosen | {"backend": "reference"})
+    settings = parse_settings(chosen | {"backend": "reference"})
     model, first = build_model(settings, 1, len(graph.relations)).eval(), torch.zeros(1, dtype=torch.int64)
     weights = (
         sum(weight.numel() for weight in model.parameters())

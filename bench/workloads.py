@@ -13,6 +13,7 @@ from bench.baseline.ranking import Filter
 from bench.baseline.recipe import Recipe
 from fastkge.models import build_model
 from fastkge.presets import PRESETS
+from fastkge.settings import parse_settings
 from tests.harness.devices import DEVICE
 from tests.harness.graphs import random_graph
 
@@ -49,12 +50,12 @@ def million() -> tuple[fastkge.Graph, str]:
 
 def product_model(chosen: Chosen, graph: fastkge.Graph, contender: str = "fastkge") -> fastkge.Model:
     how = {"backend": "reference" if contender == "reference" else "auto"}
-    settings = fastkge.Settings(**chosen | how | {"cuda_graph": contender != "fastkge-ungraphed"})
+    settings = parse_settings(chosen | how | {"cuda_graph": contender != "fastkge-ungraphed"})
     return build_model(settings, len(graph.entities), len(graph.relations)).to(DEVICE)
 
 
 def recipe(chosen: Chosen) -> Recipe:
-    settings = fastkge.Settings(**chosen)
+    settings = parse_settings(chosen)
     layers = settings.lift_plan.layers if settings.lift_plan else []
     shared = settings.model_dump(include={field.name for field in fields(Recipe)})
     return Recipe(**shared, lift_shapes=tuple(layer.weight_shape[:3] for layer in layers))

@@ -96,7 +96,7 @@ def _rank(x: Inputs) -> Built:
         )
     ]
     score = partial(scoring.scores, table=x["entities"], bias=x.get("bias"))
-    return lambda: [ranking.ranks(score(scoring.Query(q)), *rest) for q, *rest in batches], []
+    return lambda: [ranking.ranks(score(scoring.Query(q)), own, known) for q, own, known in batches], []
 
 
 def _top_k(x: Inputs) -> Built:
@@ -135,9 +135,10 @@ def test_operation(work: str, contender: str, measure: Measure) -> None:
         skip_if_large(contender, [len(x["vectors"]), x["negatives"].shape[-1], x["vectors"].shape[1]])
     autocast = torch.autocast(DEVICE.type, torch.bfloat16, enabled="bf16" in contender)
     call: Callable[[], Any]
+    weights: list[Tensor] = []
     if is_product(contender):
         backend = "reference" if contender == "reference" else "auto"
-        call, weights = partial(forward, case.call, x, backend, precision), []
+        call = partial(forward, case.call, x, backend, precision)
     else:
         with autocast:
             theirs, weights = baseline(x)
