@@ -45,8 +45,8 @@ class Block(nn.Module):
         else:
             context = F.scaled_dot_product_attention(q, k, v)
         x = x + self.dropout(self.out(context.transpose(1, 2).flatten(2)))
-        update: Tensor = self.down(F.gelu(self.up(self.norms[1](x))))
-        return x.add(self.dropout(update))
+        result: Tensor = x + self.dropout(self.down(F.gelu(self.up(self.norms[1](x)))))
+        return result
 
 
 class TokenAttention(nn.Module):
