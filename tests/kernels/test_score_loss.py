@@ -85,8 +85,8 @@ def test_a_query_with_no_rival_has_no_softmax_loss(negatives, backend):
     entities = (100 * torch.randn(3, 4, device=DEVICE)).requires_grad_()
     loss = score_loss(
         Queries(torch.randn(1, 4, device=DEVICE)), entities, ids(0),
-        negatives=None if negatives is None else ids(*negatives), known=KnownAnswers(ids(0), ids(2), ids(1, 2)),
-        loss="softmax", smoothing=0.1, backend=backend,
+        negatives=None if negatives is None else ids(*negatives),
+        known=KnownAnswers(ids(0), ids(2), ids(1, 2)), loss="softmax", smoothing=0.1, backend=backend,
     )  # fmt: skip
     loss.backward()
     assert loss.abs() < 1e-4
@@ -164,16 +164,19 @@ def test_torch_chunks_add_up(mode, entities, form, precision, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("tile", "mode", "batch", "entities"),
+    ("tile", "multiprocessors", "mode", "batch", "entities"),
     [
-        ((128, 128, 32, 8), "1vsall", 130, 200),
-        ((16, 16, 16, 4), "kvsall", 3, 530),
-        ((1, 64, 64, 4), "per-query", 9, 6),
+        ((128, 128, 32, 8), 132, "1vsall", 130, 200),
+        ((16, 16, 16, 4), 132, "kvsall", 3, 530),
+        ((16, 16, 16, 4), 1, "kvsall", 3, 150),
+        ((1, 64, 64, 4), 132, "per-query", 9, 6),
     ],
-    ids=["largest tile", "many splits", "bf16 copy of the table"],
+    ids=["largest tile", "many splits", "many blocks a split", "bf16 copy of the table"],
 )
-def test_triton_paths_that_only_large_problems_choose(tile, mode, batch, entities, monkeypatch):
-    limits = tiling.device_limits(DEVICE)._replace(multiprocessors=132)
+def test_triton_paths_that_only_large_problems_choose(
+    tile, multiprocessors, mode, batch, entities, monkeypatch
+):
+    limits = tiling.device_limits(DEVICE)._replace(multiprocessors=multiprocessors)
     monkeypatch.setattr(tiling, "_tile", lambda *_: tile)
     monkeypatch.setattr(forward_kernels, "device_limits", lambda _: limits)
     cases.check(
@@ -233,6 +236,14 @@ def test_triton_clamps_rows_that_are_out_of_range(mode):
         wild, lambda given: {name: given[name].clamp(0, 22) for name in ("targets", "negatives")}
     )
     torch.testing.assert_close(*(cases.run(each, "triton", "fp32", DEVICE) for each in (wild, clamped)))
+
+
+@pytest.mark.parametrize("row", [-1, 10**9])
+@pytest.mark.parametrize("shape", [(1,), (1, 1)], ids=["shared", "per-query"])
+def test_torch_refuses_rows_that_are_out_of_range(shape, row):
+    queries, negatives = Queries(torch.ones(1, 3)), torch.full(shape, row)
+    with pytest.raises(IndexError):
+        score_loss(queries, torch.ones(99, 3), torch.arange(1), negatives=negatives, backend="torch")
 
 
 def test_triton_reads_rows_past_two_billion_elements(tmp_path):

@@ -49,8 +49,18 @@ def _with_touched_rows(problem: Problem, targets: Tensor, negatives: Tensor) -> 
 def _sum_and_gradients(*arguments: Any) -> list[Tensor]:
     """The undivided loss and, if asked, its gradient for each weight that is given."""
     problem = Problem(*arguments[:-1])
+    _check_rows(problem)
     with torch.autocast(problem.vectors.device.type, enabled=False):
         return _run_chunks(problem, differentiate=arguments[-1])
+
+
+def _check_rows(problem: Problem) -> None:
+    """The gathered inner product does not check its indices."""
+    for name, rows in ("targets", problem.targets), ("negatives", problem.negatives):
+        if rows is not None and rows.numel():
+            lowest, highest = map(int, rows.aminmax())
+            if lowest < 0 or highest >= len(problem.entities):
+                raise IndexError(f"{name} span {lowest} to {highest}, outside {len(problem.entities)} rows")
 
 
 def _run_chunks(problem: Problem, differentiate: bool) -> list[Tensor]:

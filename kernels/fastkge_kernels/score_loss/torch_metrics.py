@@ -1,6 +1,6 @@
 """Each metric's scores for a chunk of queries, and their gradients by hand.
 
-Terms of the entity alone (margin, bias and L2's −e·e) are left to the caller, who has them for the whole table.
+Terms of the entity alone (margin, bias and L2's −e·e) are left to the caller.
 """
 
 import torch

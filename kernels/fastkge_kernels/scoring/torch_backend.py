@@ -57,7 +57,7 @@ def _negated_l1(vectors: Tensor, normals: Tensor | None, entities: Tensor) -> Te
     if not torch.compiler.is_exporting():
         distances: Tensor = l1_distance.differentiable_distances(vectors, normals, entities)
         return -distances
-    # An exported graph has neither our operator nor a loop over the batch, so it sums a few columns at a time.
+    # An exported graph has neither our operator nor a loop over the batch: sum a few columns at a time.
     projections = None if normals is None else (normals @ entities.T)[:, None]
     result = vectors.new_zeros(())
     for start in range(0, vectors.shape[1], 8):

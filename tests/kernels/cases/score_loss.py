@@ -87,38 +87,20 @@ def _every_combination():
         )  # fmt: skip
 
 
+_TRACED = {"batch": 3, "width": 7, "negatives": 5, "name": "traced", "traced": True, "precisions": ("fp32",)}
 SMALL = [
     *_every_combination(),
-    case(
-        "dot",
-        "per-query",
-        "sigmoid",
-        batch=2,
-        entities=3500,
-        width=70,
-        negatives=70,
-        name="tiles",
-        traced=True,
-    ),
-    case(
-        "l2-normals",
-        "shared",
-        "softmax",
-        batch=37,
-        entities=90,
-        rows=60,
-        width=70,
-        negatives=70,
-        name="tiles",
-        traced=True,
-    ),
-    case("dot", "shared", "sigmoid", batch=150, entities=90, width=40, negatives=140, name="tiles"),
-    case("l2", "1vsall", "softmax", batch=5, entities=700, width=9, name="tiles"),
-    case("dot", "kvsall", "softmax", batch=140, entities=300, width=9, name="tiles"),
-    case("l2-normals", "per-query", "softmax", batch=2, entities=900, width=70, negatives=70, name="tiles"),
-    case("l1-normals", "shared", "softmax", batch=19, entities=50, width=35, negatives=35, name="tiles"),
+    case("dot", "per-query", "sigmoid", entities=23, **_TRACED),
+    case("l2-normals", "shared", "softmax", entities=23, rows=8, **_TRACED),
+    case("dot", "per-query", "sigmoid", batch=2, entities=3500, width=70, negatives=70, name="tiles"),
+    case("l2-normals", "shared", "softmax", batch=66, entities=90, rows=60, width=19, negatives=70, name="big"),
+    case("dot", "shared", "sigmoid", batch=35, entities=90, width=40, negatives=33, name="tiles"),
+    case("l2", "1vsall", "softmax", batch=5, entities=100, width=9, name="tiles"),
+    case("dot", "kvsall", "softmax", batch=66, entities=100, width=9, name="tiles"),
+    case("l2-normals", "per-query", "softmax", batch=2, entities=900, width=70, negatives=32, name="tiles"),
+    case("l1-normals", "shared", "softmax", batch=19, entities=50, width=19, negatives=35, name="tiles"),
     case("l1", "shared", "sigmoid", batch=1, entities=1, width=1, negatives=1, name="ones"),
-]
+]  # fmt: skip
 
 _FB15K237 = {"batch": 128, "entities": 14_541, "width": 256, "negatives": 1000}
 REAL = [

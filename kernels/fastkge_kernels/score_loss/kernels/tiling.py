@@ -10,7 +10,7 @@ from fastkge_kernels.score_loss.problem import TENSORS, Problem
 
 SIZES = ["batch", "table_rows", "negative_count", "answer_count"]  # these must not cause recompilation
 
-# A bf16 copy of the table halves the bytes that tiles load. It pays for its launch from this many loads a row.
+# A bf16 copy of the table halves the bytes that tiles load. It is made from this many loads a row.
 _LOADS_FOR_A_COPY = 16
 _SHARED_BYTES_AT_128 = 160 * 1024
 
@@ -77,4 +77,4 @@ def _tile(problem: Problem, mode: str) -> tuple[int, int, int, int]:
             # Before sm_90 both operands of a product sit in registers, which takes more warps to hold.
             warps = 4 if side == 64 and limits.capability >= 90 else 8
             return side, side, 16 if projected else 32, warps
-    return 32, 32, 64 if problem.metric == "dot" else 32, 4
+    return 32, 32, 32, 4
