@@ -54,9 +54,9 @@ def is_distance(chosen: Chosen) -> bool:
 
 def baseline_step(contender: str, chosen: Chosen, graph: fastkge.Graph) -> BaselineStep:
     kind, precision, mode = contender.split("-")
-    # What a skilled user turns on for training. The suites' conftest turns both off again.
+    # What a skilled user turns on for training. The suites' conftest turns them off again.
     if ON_GPU:
-        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.benchmark = torch.backends.cudnn.allow_tf32 = True
         torch.set_float32_matmul_precision("high")
     step = BaselineStep(
         baseline_model(chosen, graph),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -12,10 +13,14 @@ from fastkge.errors import UserError
 from fastkge.evaluation import encode_in_batches, evaluating, known_answers
 from fastkge.models import Model
 from fastkge_export.answers import Ids
-from fastkge_kernels import KnownAnswers, scores, top_k
+from fastkge_kernels import EntityRows, KnownAnswers, scores, top_k
 
 # Triples are scored as the diagonal of a square of this size, by the same code as all other scores.
 _SQUARE = 128
+# A lifted table up to this size is widened once and kept; a larger one is lifted in chunks at every call.
+_KEPT_BYTES = 1 << 28
+
+_widened: WeakKeyDictionary[Model, tuple[list[torch.Tensor], torch.Tensor]] = WeakKeyDictionary()
 
 
 def top_answers(
@@ -34,7 +39,7 @@ def top_answers(
             model, *(torch.from_numpy(ids).to(model.device) for ids in (entities, relations))
         )
         k = min(top, model.num_entities)
-        best, ids = top_k(queries, model.candidates(), k, bias=model.bias, known=known, backend=model.backend)
+        best, ids = top_k(queries, _candidates(model), k, bias=model.bias, known=known, backend=model.backend)
     return _numbers(best), ids.cpu().numpy()
 
 
@@ -82,6 +87,19 @@ def score_labels(model: Model, graph: Graph, triples: Iterable[Sequence[str]]) -
     ]
     found: list[float] = triple_scores(model, np.stack(columns, axis=1)).tolist()
     return found
+
+
+def _candidates(model: Model) -> torch.Tensor | EntityRows:
+    table = model.candidates()
+    if isinstance(table, torch.Tensor) or 4 * table.count * table.width > _KEPT_BYTES:
+        return table
+    # Weights can change without a trace, so they are compared: they are a thirtieth of what scoring reads.
+    weights = list(model.entities.parameters())
+    sources, wide = _widened.get(model, ([], None))
+    if wide is None or wide.device != model.device or not all(map(torch.equal, sources, weights)):
+        wide = model.embed()
+        _widened[model] = [weight.clone() for weight in weights], wide
+    return wide
 
 
 def _ids(kind: str, wanted: Sequence[str], labels: Labels) -> NDArray[np.int64]:

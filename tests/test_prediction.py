@@ -147,3 +147,13 @@ def test_embeddings_are_written_with_their_labels(name, tmp_path, monkeypatch):
             np.testing.assert_allclose(written, vectors.detach().cpu(), atol=1e-5)
     with pytest.raises(fastkge.UserError, match="already exists"):
         run.write_embeddings(tmp_path / "numpy")
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 1 << 20])
+def test_predictions_follow_a_change_to_a_lifted_models_weights(kept_bytes, monkeypatch):
+    monkeypatch.setattr("fastkge.prediction._KEPT_BYTES", kept_bytes)
+    run = untrained("distmult-lifted", ring())
+    for weight in run.model.entities.parameters():
+        weight.data.normal_(std=0.3)
+        (best,) = run.predict(head="e1", relation="plus1", top=1)
+        assert best["score"] == pytest.approx(run.score([("e1", "plus1", best["entity"])])[0], abs=1e-4)

@@ -12,6 +12,7 @@ from bench.recorder import ROW, names
 from bench.results_file import Row
 from bench.roofline import peaks
 from bench.targets import MAIN, OTHERS, is_main
+from fastkge.training.allocator import reusing_freed_memory
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -51,8 +52,10 @@ def row(request: pytest.FixtureRequest) -> Iterator[Row]:
     """The test's row of the results. Each test starts from the same state."""
     peaks()
     torch.manual_seed(0)
-    yield request.node.stash.setdefault(ROW, {})
-    torch.backends.cudnn.benchmark = False
+    # Training sets the allocator so. It helps any PyTorch code, so every contender gets it.
+    with reusing_freed_memory():
+        yield request.node.stash.setdefault(ROW, {})
+    torch.backends.cudnn.benchmark = torch.backends.cudnn.allow_tf32 = False
     torch.set_float32_matmul_precision("highest")
     if request.node.get_closest_marker("compiled"):
         torch.compiler.reset()

@@ -11,9 +11,9 @@ Ids = NDArray[np.int32] | NDArray[np.int64]
 
 def both_directions(triples: Ids, num_relations: int) -> Ids:
     """[n, 3] triples as [2n, 3] rows of (entity, relation, answer): (h, r, t), then (t, r + R, h)."""
-    inverse = triples[:, ::-1].copy()
-    inverse[:, 1] += num_relations
-    return np.concatenate([triples, inverse])
+    rows: Ids = np.concatenate([triples, triples[:, ::-1]])  # type: ignore[assignment]
+    rows[len(triples) :, 1] += num_relations
+    return rows
 
 
 def query_keys(entities: Ids, relations: Ids) -> NDArray[np.int64]:

@@ -14,6 +14,7 @@ from fastkge.evaluation import RankingTask, rank_metrics
 from fastkge.models import Model
 from fastkge.runs.folder import RunFolder
 from fastkge.runs.progress import Checkpoint, EpochMetrics, Progress
+from fastkge.training.allocator import reusing_freed_memory
 from fastkge.training.signals import Interrupted, deferred_signals
 from fastkge.training.step import Step
 
@@ -56,7 +57,7 @@ class Trainer:
 
     def fit(self, on_epoch: OnEpoch | None = None, on_step: OnStep | None = None) -> Progress:
         self._began = self._ticked = time.monotonic()
-        with deferred_signals() as self._signals:
+        with reusing_freed_memory(), deferred_signals() as self._signals:
             while not self._finished() and not self._signals:
                 self._train_epoch(on_step)
                 if self.progress.steps % self._per_epoch and not self._finished():

@@ -1,4 +1,3 @@
-# mypy: ignore-errors
 """Batch statistics across programs, without atomics and without E[x²] − E[x]².
 
 Each program of one launch leaves the count, mean and summed squared deviation of its share of the batch in

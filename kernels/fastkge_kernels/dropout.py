@@ -17,7 +17,10 @@ class DropoutMask(NamedTuple):
     scale: float
 
     def apply(self, x: Tensor) -> Tensor:
-        return x * self.keep * self.scale
+        # Bytes convert to floats several times faster than bools, and one factor makes one pass each way.
+        return x * self.keep.view(torch.uint8).to(torch.promote_types(x.dtype, torch.float32)).mul_(
+            self.scale
+        )
 
 
 def draw_dropout_masks(

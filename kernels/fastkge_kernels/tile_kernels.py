@@ -9,13 +9,22 @@ INTERPRETED = tl.constexpr(bool(triton.knobs.runtime.interpret))
 @triton.jit
 def dot(a, b, acc, BF16: tl.constexpr):
     """`acc + a @ b` on tensor cores, summed in float32; `acc` may be None."""
-    if not BF16:
-        return tl.dot(a.to(tl.float32), b.to(tl.float32), acc, input_precision="tf32x3")
-    elif INTERPRETED:
-        # The interpreter cannot multiply bf16 tiles; rounded operands give the same numbers.
-        return tl.dot(_round_to_bf16(a), _round_to_bf16(b), acc, input_precision="ieee")
-    else:
+    if INTERPRETED:
+        return _interpreted_dot(a, b, acc, BF16)
+    elif BF16:
         return tl.dot(a.to(tl.bfloat16), b.to(tl.bfloat16), acc)
+    else:
+        return tl.dot(a.to(tl.float32), b.to(tl.float32), acc, input_precision="tf32x3")
+
+
+@triton.jit
+def _interpreted_dot(a, b, acc, BF16: tl.constexpr):
+    """The interpreter cannot multiply bf16, and its float32 sums depend on a cell's place in the tile."""
+    if BF16:
+        a, b = _round_to_bf16(a), _round_to_bf16(b)
+    a, b = a.to(tl.float32).to(tl.float64), b.to(tl.float32).to(tl.float64)
+    product = tl.dot(a, b, input_precision="ieee", out_dtype=tl.float64).to(tl.float32)
+    return product if acc is None else acc + product
 
 
 @triton.jit

@@ -2,4 +2,7 @@
 
 import torch
 
+# cuDNN would otherwise run float32 convolutions, the reference's among them, in TF32.
+torch.backends.cudnn.allow_tf32 = False
+
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

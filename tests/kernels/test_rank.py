@@ -1,6 +1,5 @@
 import math
 
-import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -46,11 +45,6 @@ def use_small_chunks(monkeypatch):
     for name in ("_CPU_SIZES", "_ACCELERATOR_SIZES"):
         monkeypatch.setattr(score_tiles, name, (16, 16 * 128, 1 << 21))
     monkeypatch.setattr(operands, "_CHUNK_NUMBERS", 1)
-
-
-def interpret_products_in_one_order(monkeypatch):
-    """Tensor cores sum every cell of a product in one order. The interpreter's BLAS does not."""
-    monkeypatch.setattr(np, "matmul", lambda a, b, dtype: (a[:, :, None] * b).sum(1, dtype=dtype))
 
 
 class LargestTensor(TorchDispatchMode):
@@ -106,7 +100,6 @@ def test_a_nan_query_spoils_only_its_own_ranks(backend):
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("batch", [1, 18])
 def test_equal_rows_tie_exactly_wherever_they_lie(batch, form, backend, monkeypatch):
-    interpret_products_in_one_order(monkeypatch)
     use_small_chunks(monkeypatch)
     vectors, normals = torch.randn(2, batch, 50, device=DEVICE)
     queries = Queries(vectors, form[:3].strip("-"), normals if "normals" in form else None, 0.3)
@@ -125,8 +118,7 @@ def test_equal_rows_tie_exactly_at_real_widths_on_the_torch_backend(width, form)
 
 
 @pytest.mark.parametrize("backend", FAST)
-def test_equal_lifted_rows_tie_exactly(backend, monkeypatch):
-    interpret_products_in_one_order(monkeypatch)
+def test_equal_lifted_rows_tie_exactly(backend):
     plan = plan_lift(16, 128)
     rows, weights = (
         torch.randn(1, 16, device=DEVICE).repeat(71, 1),

@@ -11,7 +11,6 @@ from tests.kernels.test_rank import (
     FAST,
     LargestTensor,
     given_scores,
-    interpret_products_in_one_order,
     random_arguments,
     use_small_chunks,
 )
@@ -47,7 +46,6 @@ def test_a_nan_score_comes_first(where, nan, backend, monkeypatch):
 @pytest.mark.parametrize("backend", ALL)
 @pytest.mark.parametrize("batch", [1, 17])
 def test_a_constant_model_gives_the_first_ids(batch, backend, monkeypatch):
-    interpret_products_in_one_order(monkeypatch)
     queries = Queries(torch.randn(batch, 50, device=DEVICE))
     entities = torch.randn(1, 50, device=DEVICE).repeat(203, 1)
     assert top_k(queries, entities, 3, backend=backend)[1].tolist() == [[0, 1, 2]] * batch

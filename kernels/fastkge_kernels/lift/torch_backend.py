@@ -8,7 +8,7 @@ from torch.autograd.function import once_differentiable
 
 from fastkge_kernels.lift import reference
 from fastkge_kernels.lift.plan import Layer, LiftPlan
-from fastkge_kernels.rank.onednn import linear
+from fastkge_kernels.onednn import linear
 
 _CPU_CHUNK = 1 << 19  # output numbers at a time: temporaries stay in cache, and never come as fresh pages
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fastkge_kernels.multiscale_conv.layout import ConvLayout, Scale
-from fastkge_kernels.rank.onednn import linear
+from fastkge_kernels.onednn import linear
 
 
 def cut(image: Tensor, scale: Scale) -> Tensor:

@@ -17,7 +17,7 @@ from fastkge_kernels.batch_norm import EPS, BatchNorm
 from fastkge_kernels.dropout import DropoutMask
 from fastkge_kernels.multiscale_conv import reference, strips
 from fastkge_kernels.multiscale_conv.layout import ConvLayout, Scale
-from fastkge_kernels.rank.onednn import linear
+from fastkge_kernels.onednn import linear
 
 _CHUNK_CELLS = 1 << 16  # so many cells' maps stay in cache
 
@@ -41,8 +41,7 @@ def multiscale_conv(
     with torch.autocast("cpu", enabled=False):
         image = image_norm.apply(reference.splice(tokens.to(weight.dtype), layout), training).float()
         if image_dropout is not None:
-            # Bytes convert to floats several times faster than bools.
-            image = image * image_dropout.keep.view(torch.uint8).float().mul_(image_dropout.scale)
+            image = image_dropout.apply(image)
         features: Tensor = _Convolutions.apply(
             image, weight.float(), map_norm.weight.float(), map_norm.bias.float(),
             map_norm, layout, training, map_dropout, product_dtype(precision),

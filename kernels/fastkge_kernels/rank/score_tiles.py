@@ -13,14 +13,13 @@ from torch import Tensor
 
 from fastkge_kernels.backend import Precision
 from fastkge_kernels.entity_rows import Entities, rows_at, rows_between, table_shape
-from fastkge_kernels.rank.onednn import ProductsByLinear
 from fastkge_kernels.scoring.torch_backend import known_pairs, scores
 from fastkge_kernels.scoring.types import KnownAnswers, Queries
 
 ALIGNMENT = 64  # a tile's width is a multiple of this, so that no column falls to a library's edge code
 
 # Queries in a block, scores in a tile, and numbers in a chunk of fetched rows.
-_CPU_SIZES = 512, 1 << 19, 1 << 21
+_CPU_SIZES = 1024, 1 << 21, 1 << 21
 _ACCELERATOR_SIZES = 2048, 1 << 24, 1 << 24
 
 
@@ -102,8 +101,7 @@ class ScoreTiles:
         vectors, metric, normals, margin = self._queries
         span = self.blocks[block]
         queries = Queries(vectors[span], metric, None if normals is None else normals[span], margin)
-        with ProductsByLinear():
-            tile = scores(queries, rows.contiguous(), bias, self._precision)
+        tile = scores(queries, rows.contiguous(), bias, self._precision)
         return tile if self._lowest is None else tile.clamp_(min=self._lowest)
 
     def _known_by_chunk(self, known: KnownAnswers, block: slice) -> tuple[Tensor, list[int]]:

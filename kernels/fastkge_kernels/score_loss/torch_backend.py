@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fastkge_kernels.backend import product_dtype
 from fastkge_kernels.score_loss.problem import SCHEMA, WEIGHTS, Problem
-from fastkge_kernels.score_loss.torch_candidates import Own, Shared, Table
+from fastkge_kernels.score_loss.torch_candidates import Candidates, Own, Paired, Shared, Table
 from fastkge_kernels.score_loss.torch_labels import positives_and_masked
 from fastkge_kernels.score_loss.torch_losses import sigmoid_loss, softmax_loss
 from fastkge_kernels.score_loss.torch_metrics import add_gradients, similarities
@@ -34,6 +34,13 @@ def _with_touched_rows(problem: Problem, targets: Tensor, negatives: Tensor) -> 
     """The same problem on a table of the B targets followed by the X shared negatives."""
     rows = torch.cat([targets, negatives])
     places = torch.arange(rows.shape[0], device=rows.device)
+    if (
+        rows.is_cpu
+        and not torch.compiler.is_compiling()
+        and len(rows) == len(problem.entities)
+        and rows.equal(places)
+    ):
+        return problem
     return problem._replace(
         entities=problem.entities.index_select(0, rows).float(),
         bias=None if problem.bias is None else problem.bias.index_select(0, rows),
@@ -70,7 +77,7 @@ def _run_chunks(problem: Problem, differentiate: bool) -> list[Tensor]:
         """Norms must come from the same rounded numbers as the products that they cancel against."""
         return (weight.to(dtype) if squared else weight).float().contiguous()
 
-    vectors, table = operand(problem.vectors), Table(operand(problem.entities), dtype, cancels=squared)
+    vectors, table = operand(problem.vectors), Table(operand(problem.entities), dtype)
     normals = None if problem.normals is None else operand(problem.normals)
     offsets = vectors.new_full((len(table.entities),), problem.margin)
     if problem.bias is not None:
@@ -87,15 +94,16 @@ def _run_chunks(problem: Problem, differentiate: bool) -> list[Tensor]:
         q, w = vectors[chunk], None if normals is None else normals[chunk]
         groups = _candidates(problem, table, chunk)
         scored = [similarities(problem.metric, q, w, group) for group in groups]
-        parts = [values.add_(group.pick(offsets)) for group, (values, _) in zip(groups, scored, strict=True)]
-        scores = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+        widths = [values.shape[1] for values, _ in scored]
+        scores = scored[0][0] if len(groups) == 1 else q.new_empty(len(q), sum(widths))
+        for group, (values, _), part in zip(groups, scored, scores.split(widths, 1), strict=True):
+            torch.add(values, group.pick(offsets), out=part)
         chunk_total, grad = loss(problem, scores, *positives_and_masked(problem, chunk))
         total += chunk_total
         if not differentiate:
             continue
         totals = grad_vectors[chunk], None if grad_normals is None else grad_normals[chunk]
-        grads = grad.split([part.shape[1] for part in parts], 1)
-        for group, g, (_, projections) in zip(groups, grads, scored, strict=True):
+        for group, g, (_, projections) in zip(groups, grad.split(widths, 1), scored, strict=True):
             add_gradients(problem.metric, q, w, group, projections, g, *totals)
             if squared or problem.bias is not None:
                 group.add_score_grads(g)
@@ -115,13 +123,13 @@ def _chunk_size(problem: Problem, table: Table) -> int:
     return max(_LEAST_CHUNK, _CHUNK_SCORES // columns)
 
 
-def _candidates(problem: Problem, table: Table, chunk: slice) -> list[Shared | Own]:
+def _candidates(problem: Problem, table: Table, chunk: slice) -> list[Candidates]:
     """The groups whose scores, side by side, make the chunk's columns."""
     targets, negatives = problem.targets, problem.negatives
     if negatives is None or targets is None:
         return [Shared(table, 0)]
     if negatives.ndim == 1:
-        return [Own(table, targets[chunk, None]), Shared(table, len(targets))]
+        return [Paired(table, targets[chunk, None]), Shared(table, len(targets))]
     return [Own(table, torch.cat([targets[chunk, None], negatives[chunk]], 1))]
 
 

@@ -2,7 +2,7 @@
 
 For a matrix `a` [b, d] with a row for each query, candidates `e`, and a gradient `g` [b, C]:
 
-    inner(a)         a_i · e_ij
+    inner(a)         a_i · e_ij; `exact` keeps the low bits, for a product that cancels against norms
     backward(g, a)   returns Σ_j g_ij e_ij, and adds g_ij a_i to the table's gradient for e_ij
 """
 
@@ -11,6 +11,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from fastkge_kernels.onednn import linear
 
 # A product with the whole table beats gathering up to this many entities a candidate. Gathering is slower
 # for inner products than for weighted sums, which have `embedding_bag`.
@@ -21,9 +23,8 @@ _DENSE_SUMS = {torch.float32: 3, torch.bfloat16: 8}
 class Table:
     """The float32 entities [M, d], and the gradients that chunks of queries add up for them."""
 
-    def __init__(self, entities: Tensor, dtype: torch.dtype, cancels: bool) -> None:
+    def __init__(self, entities: Tensor, dtype: torch.dtype) -> None:
         self.entities, self.dtype = entities, dtype
-        self.cancels = cancels  # inner products are subtracted from norms, so their low bits matter
         self.score_grads = entities.new_zeros(len(entities))  # summed over queries: the bias's gradient
         self._grad: Tensor | None = None
 
@@ -44,14 +45,14 @@ class Table:
         else:
             self.grad[len(self.entities) - len(grad) :] += grad
 
-    def products(self, a: Tensor, first: int) -> list[Tensor]:
+    def products(self, a: Tensor, first: int, exact: bool) -> list[Tensor]:
         """Terms that sum to `a @ entities[first:].T`."""
-        a, columns = a.to(self.dtype), self.operands[first:].T
-        product = a @ columns
-        if self.dtype == torch.float32 or not self.cancels:
+        a, rows = a.to(self.dtype), self.operands[first:]
+        product = linear(a, rows)
+        if self.dtype == torch.float32 or not exact:
             return [product]
         # PyTorch rounds a bf16 product's float32 sums to bf16. A second product recovers what was cut off.
-        return [product, torch.addmm(product, a, columns, beta=-1)]
+        return [product, torch.addmm(product, a, rows.T, beta=-1)]
 
     def is_small_for(self, candidates: int) -> bool:
         return len(self.entities) <= _DENSE_INNER[self.dtype] * candidates
@@ -68,8 +69,8 @@ class Shared:
     def pick(self, values: Tensor) -> Tensor:
         return values[self.first :]
 
-    def inner(self, a: Tensor) -> Tensor:
-        return _sum(self.table.products(a, self.first))
+    def inner(self, a: Tensor, exact: bool = False) -> Tensor:
+        return _sum(self.table.products(a, self.first, exact))
 
     def backward(self, g: Tensor, a: Tensor) -> Tensor:
         g = g.to(self.table.dtype)
@@ -91,10 +92,10 @@ class Own:
     def pick(self, values: Tensor) -> Tensor:
         return values.index_select(0, self.rows.view(-1)).view_as(self.rows)
 
-    def inner(self, a: Tensor) -> Tensor:
+    def inner(self, a: Tensor, exact: bool = False) -> Tensor:
         batch, count = self.rows.shape
         if self.table.is_small_for(count):
-            return _sum([term.gather(1, self.rows) for term in self.table.products(a, 0)])
+            return _sum([term.gather(1, self.rows) for term in self.table.products(a, 0, exact)])
         # The gradient of `embedding_bag` for its weights is the only gathered inner product PyTorch has.
         queries = torch.arange(batch, device=a.device)
         products: Tensor = torch.ops.aten._embedding_bag_per_sample_weights_backward(
@@ -107,14 +108,9 @@ class Own:
         if len(table.entities) <= _DENSE_SUMS[table.dtype] * count:
             scattered = g.new_zeros(len(g), len(table.entities)).scatter_add_(1, self.rows, g)
             return Shared(table, 0).backward(scattered, a)
-        if count == 1:
-            table.grad.index_add_(0, self.rows.view(-1), g * a)
-        else:
-            order, queries, offsets = self._by_entity
-            weights = g.reshape(-1).index_select(0, order)
-            table.add_grad(
-                functional.embedding_bag(queries, a, offsets, per_sample_weights=weights, mode="sum")
-            )
+        order, queries, offsets = self._by_entity
+        weights = g.reshape(-1).index_select(0, order)
+        table.add_grad(functional.embedding_bag(queries, a, offsets, per_sample_weights=weights, mode="sum"))
         return functional.embedding_bag(self.rows, table.entities, per_sample_weights=g, mode="sum")
 
     def add_score_grads(self, g: Tensor) -> None:
@@ -128,6 +124,24 @@ class Own:
         counts = torch.bincount(rows, minlength=len(self.table.entities))
         queries = torch.arange(len(self.rows), device=rows.device).repeat_interleave(self.rows.shape[1])
         return order, queries.index_select(0, order), counts.cumsum(0) - counts
+
+
+class Paired(Own):
+    """Each query meets one row, and `rows` [b, 1] are consecutive."""
+
+    def __init__(self, table: Table, rows: Tensor) -> None:
+        super().__init__(table, rows)
+        self._span = slice(int(rows[0]), int(rows[0]) + len(rows))
+
+    def inner(self, a: Tensor, exact: bool = False) -> Tensor:
+        return (a * self.table.entities[self._span]).sum(1, keepdim=True)
+
+    def backward(self, g: Tensor, a: Tensor) -> Tensor:
+        self.table.grad[self._span].addcmul_(g, a)
+        return g * self.table.entities[self._span]
+
+
+Candidates = Shared | Own
 
 
 def _sum(terms: list[Tensor]) -> Tensor:

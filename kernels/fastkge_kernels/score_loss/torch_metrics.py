@@ -6,14 +6,14 @@ Terms of the entity alone (margin, bias and L2's −e·e) are left to the caller
 import torch
 from torch import Tensor
 
-from fastkge_kernels.score_loss.torch_candidates import Own, Shared
+from fastkge_kernels.score_loss.torch_candidates import Candidates
 from fastkge_kernels.scoring import l1_distance
 from fastkge_kernels.scoring.torch_backend import projection_terms
 from fastkge_kernels.scoring.types import Metric
 
 
 def similarities(
-    metric: Metric, q: Tensor, w: Tensor | None, candidates: Shared | Own
+    metric: Metric, q: Tensor, w: Tensor | None, candidates: Candidates
 ) -> tuple[Tensor, Tensor | None]:
     """Scores [b, C], and for L2 with normals the projections p = w·e."""
     if metric == "dot":
@@ -21,7 +21,7 @@ def similarities(
     if metric == "l1":
         entities = candidates.table.entities[candidates.first :]
         return l1_distance.distances(q, w, entities, candidates.rows).neg_(), None
-    scores = candidates.inner(2 * q).sub_(torch.linalg.vecdot(q, q)[:, None])
+    scores = candidates.inner(2 * q, exact=True).sub_(torch.linalg.vecdot(q, q)[:, None])
     if w is None:
         return scores, None
     linear, quadratic = projection_terms(q, w)
@@ -33,7 +33,7 @@ def add_gradients(
     metric: Metric,
     q: Tensor,
     w: Tensor | None,
-    candidates: Shared | Own,
+    candidates: Candidates,
     projections: Tensor | None,
     grad: Tensor,
     grad_q: Tensor,

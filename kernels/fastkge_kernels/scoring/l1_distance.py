@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fastkge_kernels.onednn import linear
+
 _CPU_BLOCK, _ACCELERATOR_BLOCK = 1 << 17, 1 << 25  # differences held at once
 
 
@@ -63,7 +65,8 @@ def _blocks(
             differences = vectors[queries, None] - block
             projections = None
             if normals is not None:
-                projections = (normals[queries, None] @ block.mT).mT
+                own = normals[queries]
+                projections = linear(own, block)[:, :, None] if rows is None else block @ own[:, :, None]
                 differences.addcmul_(projections, normals[queries, None])
             yield queries, columns, block, projections, differences
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from fastkge_kernels.backend import Precision, product_dtype
+from fastkge_kernels.onednn import linear
 from fastkge_kernels.scoring import l1_distance
 from fastkge_kernels.scoring.types import KnownAnswers, Queries
 
@@ -19,7 +20,7 @@ def scores(
     dtype = product_dtype(precision)
     with torch.autocast(entities.device.type, enabled=False):
         if queries.metric == "dot":
-            result = (queries.vectors.to(dtype) @ entities.to(dtype).T).float()
+            result = linear(queries.vectors.to(dtype), entities.to(dtype)).float()
         else:
             normals = None if queries.normals is None else queries.normals.float()
             negated_distances = _negated_l2 if queries.metric == "l2" else _negated_l1
@@ -44,13 +45,13 @@ def projection_terms(vectors: Tensor, normals: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _negated_l2(vectors: Tensor, normals: Tensor | None, entities: Tensor) -> Tensor:
-    result = torch.addmm(-entities.square().sum(1), 2 * vectors, entities.T)
+    result = linear(2 * vectors, entities, -entities.square().sum(1))
     result = result - vectors.square().sum(1, keepdim=True)
     if normals is None:
         return result
-    linear, quadratic = projection_terms(vectors, normals)
-    projections = normals @ entities.T
-    return result + projections * (linear + quadratic * projections)
+    a, b = projection_terms(vectors, normals)
+    projections = linear(normals, entities)
+    return result + projections * (a + b * projections)
 
 
 def _negated_l1(vectors: Tensor, normals: Tensor | None, entities: Tensor) -> Tensor:

@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fastkge_kernels import onednn
 from fastkge_kernels.backend import Precision, product_dtype
 from fastkge_kernels.dropout import DropoutMask
-from fastkge_kernels.rank import onednn
 from fastkge_kernels.token_attention.weights import NORM_EPSILON, AttentionWeights
 
 # Residual-stream elements that go through the layers together on a CPU, so that temporaries stay in cache.
@@ -86,8 +86,7 @@ def _norm(x: Tensor, norm: _Affine) -> Tensor:
 
 
 def _linear(x: Tensor, linear: _Affine) -> Tensor:
-    x = x.to(linear.weight.dtype)
-    return F.linear(x, *linear) if torch.is_grad_enabled() else onednn.linear(x, *linear)
+    return onednn.linear(x.to(linear.weight.dtype), *linear)
 
 
 def _attend(qkv: Tensor, length: int, heads: int) -> Tensor:
