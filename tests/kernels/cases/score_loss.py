@@ -88,12 +88,13 @@ def _every_combination():
 
 
 _TRACED = {"batch": 3, "width": 7, "negatives": 5, "name": "traced", "traced": True, "precisions": ("fp32",)}
+_SIDE_64 = {"batch": 66, "entities": 90, "width": 19, "negatives": 70}  # enough tiles for the larger side
 SMALL = [
     *_every_combination(),
     case("dot", "per-query", "sigmoid", entities=23, **_TRACED),
     case("l2-normals", "shared", "softmax", entities=23, rows=8, **_TRACED),
     case("dot", "per-query", "sigmoid", batch=2, entities=3500, width=70, negatives=70, name="tiles"),
-    case("l2-normals", "shared", "softmax", batch=66, entities=90, rows=60, width=19, negatives=70, name="big"),
+    case("l2-normals", "shared", "softmax", **_SIDE_64, rows=60, name="tiles"),
     case("dot", "shared", "sigmoid", batch=35, entities=90, width=40, negatives=33, name="tiles"),
     case("l2", "1vsall", "softmax", batch=5, entities=100, width=9, name="tiles"),
     case("dot", "kvsall", "softmax", batch=66, entities=100, width=9, name="tiles"),
