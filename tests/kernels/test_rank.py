@@ -101,9 +101,9 @@ def test_a_nan_query_spoils_only_its_own_ranks(backend):
 @pytest.mark.parametrize("batch", [1, 18])
 def test_equal_rows_tie_exactly_wherever_they_lie(batch, form, backend, monkeypatch):
     use_small_chunks(monkeypatch)
-    vectors, normals = torch.randn(2, batch, 50, device=DEVICE)
+    vectors, normals = torch.randn(2, batch, 51, device=DEVICE)  # odd: a thread loads single numbers
     queries = Queries(vectors, form[:3].strip("-"), normals if "normals" in form else None, 0.3)
-    entities, bias = torch.randn(1, 50, device=DEVICE).repeat(139, 1), torch.full((139,), 0.7, device=DEVICE)
+    entities, bias = torch.randn(1, 51, device=DEVICE).repeat(139, 1), torch.full((139,), 0.7, device=DEVICE)
     ranks = rank(queries, entities, torch.randint(139, (batch,), device=DEVICE), bias=bias, backend=backend)
     assert ranks.tolist() == [70] * batch
 

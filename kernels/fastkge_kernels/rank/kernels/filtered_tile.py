@@ -64,4 +64,6 @@ def scoring_arguments(queries: Queries, known: KnownAnswers | None, shape: TileS
         WIDTH=queries.vectors.shape[1], METRIC=queries.metric, BF16=queries.vectors.dtype == torch.bfloat16,
         BLOCK_Q=shape.queries, BLOCK_E=shape.entities, BLOCK_D=shape.depth,
         num_warps=shape.warps, num_stages=shape.stages,
+        # A square fused into a sum across threads leaves each thread its own rounding of a norm.
+        enable_fp_fusion=queries.metric != "l2",
     )  # fmt: skip
