@@ -1,5 +1,7 @@
 """A training step: batch, negatives, masking, forward, backward and fused Adam."""
 
+import gc
+
 import torch
 from torch import Tensor
 
@@ -75,6 +77,7 @@ class Step:
         torch.cuda.current_stream().wait_stream(stream)
         self.optimizer.zero_grad()
         self.position -= 3
+        gc.collect()  # an earlier graph that is freed during a capture breaks it
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=stream):
             self.run()
