@@ -18,9 +18,8 @@ class DropoutMask(NamedTuple):
 
     def apply(self, x: Tensor) -> Tensor:
         # Bytes convert to floats several times faster than bools, and one factor makes one pass each way.
-        return x * self.keep.view(torch.uint8).to(torch.promote_types(x.dtype, torch.float32)).mul_(
-            self.scale
-        )
+        factors = self.keep.view(torch.uint8).to(torch.promote_types(x.dtype, torch.float32))
+        return (x * factors.mul_(self.scale)).to(x.dtype)
 
 
 def draw_dropout_masks(

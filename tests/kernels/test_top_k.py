@@ -74,10 +74,10 @@ def test_triton_takes_a_large_k_a_slab_at_a_time(monkeypatch):
 
 
 def test_the_torch_backend_finds_distinct_scores_without_the_whole_matrix():
-    vectors, entities = torch.randn(600, 8), torch.randn(9_000, 8)
+    vectors, entities = torch.randn(2_100, 8), torch.randn(9_000, 8)
     with LargestTensor() as largest:
         scores, ids = top_k(Queries(vectors), entities, 10, backend="torch")
-    assert largest.numel < 600 * 9_000 / 8
+    assert largest.numel < 2_100 * 9_000 / 8
     everything = vectors @ entities.T
     torch.testing.assert_close(scores, everything.topk(10).values)
     torch.testing.assert_close(scores, everything.gather(1, ids))
