@@ -6,27 +6,32 @@ from collections.abc import Mapping
 from fastkge.data import Graph
 from fastkge.settings import Settings, parse_settings
 
+_NEGATIVES = 1024
+_STEPS_AN_EPOCH = 64  # what a small graph's batches are sized for
+_EXAMPLES = 3_300_000  # what a classic model's epochs add up to, unless that takes very few or many
+
 
 def fit_to_graph(chosen: Mapping[str, object], graph: Graph) -> Settings:
     """`chosen`, with a default for everything it leaves open."""
     given = parse_settings(chosen)
     examples = 2 * len(graph.train)
-    largest_batch = 512 if given.model == "sdformer" else 1024
-    # Small graphs get small batches, so that an epoch still has about 64 steps.
-    batch_size = min(largest_batch, 1 << max(4, round(math.log2(examples / 64))))
-    defaults: dict[str, object] = {"batch_size": batch_size, "negatives": 1024}
+    batch_size = 1 << max(4, round(math.log2(examples / _STEPS_AN_EPOCH)))
+    defaults: dict[str, object] = {"negatives": _NEGATIVES}
     if given.model == "sdformer":
-        defaults |= {
-            "entity_lr_factor": 2.5,
-            "emb_drop": 0.2,
-            "feat_drop": 0.1,
-            "hid_drop": 0.3,
-            "epochs": 20,
-        }
+        defaults |= {"batch_size": min(batch_size, 512), "epochs": 20, "entity_lr_factor": 2.5}
+        defaults |= {"emb_drop": 0.2, "feat_drop": 0.1, "hid_drop": 0.3}
     else:
-        defaults |= {"lr": 0.01, "entity_lr_factor": 2.0, "epochs": 20}
-        if given.model in ("distmult", "complex"):
-            defaults["query_drop"] = 0.2
-    if given.max_steps and "epochs" not in chosen:
+        epochs = min(max(round(_EXAMPLES / examples), 5), 30)
+        defaults |= {
+            "batch_size": min(batch_size, 1024),
+            "epochs": epochs,
+            "lr": 0.01,
+            "entity_lr_factor": 2.0,
+        }
+    if given.model in ("distmult", "complex"):
+        # N3 validates better than dropout on large plain tables, and worse on small ones.
+        large_table = not given.lift and len(graph.entities) > _NEGATIVES
+        defaults |= {"n3": 0.03} if large_table else {"query_drop": 0.2}
+    if given.max_steps:
         defaults["epochs"] = given.max_steps  # an epoch has at least one step
     return parse_settings({**defaults, **chosen})

@@ -50,6 +50,7 @@ class Settings(BaseModel):
 
     reciprocal: bool = True
     query_drop: Share = 0.0
+    n3: Annotated[float, Field(ge=0)] = 0.0
     distance: Literal["l2", "l1"] = "l2"
     margin: float = 9.0
 
@@ -142,6 +143,7 @@ _READ_BY = {
     **dict.fromkeys(_SDFORMER_ONLY, ("sdformer",)),
     **dict.fromkeys(("distance", "margin"), ("transe", "transh")),
     **dict.fromkeys(("reciprocal", "query_drop"), MODEL_NAMES[1:]),
+    "n3": ("distmult", "complex"),
 }
 
 

@@ -11,8 +11,6 @@ if DEVICE.type == "cpu":
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
-# cuDNN's float32 convolutions are otherwise TF32, which errs by more than the float32 tolerance.
-torch.backends.cudnn.allow_tf32 = False
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -43,8 +43,17 @@ class ComplEx(BilinearModel):
         real, imaginary = relation.chunk(2, dim=1)
         return torch.cat([real, -imaginary], dim=1)
 
+    def cubed_norm(self, vectors: Tensor) -> Tensor:
+        squares = vectors.square().unflatten(1, (2, -1)).sum(1)
+        return (squares * (squares + 1e-12).sqrt()).sum()  # the root has no gradient at 0
 
-class TransE(Model):
+
+class _DistanceModel(Model):
+    # A distance sums hundreds of terms. Between full-sized vectors it would saturate the loss at the start.
+    lift_gain = 0.1
+
+
+class TransE(_DistanceModel):
     """score(h, r, e) = margin − distance(h + r, e), squared L2 or L1 (Bordes et al., 2013)"""
 
     def encode(self, entity: Tensor, relation: Tensor) -> Queries:
@@ -54,7 +63,7 @@ class TransE(Model):
         return -relation
 
 
-class TransH(Model):
+class TransH(_DistanceModel):
     """TransE on each relation's hyperplane; a row is [translation | normal] (Wang et al., 2014)"""
 
     relation_parts = 2

@@ -11,14 +11,16 @@ _NARROW_ROW_STD = 0.3
 class EntityTable(nn.Module):
     """An entity is `parts` vectors of width `dim`, side by side. Lifted parts share one network."""
 
-    def __init__(self, count: int, dim: int, parts: int, plan: LiftPlan | None) -> None:
+    def __init__(self, count: int, dim: int, parts: int, plan: LiftPlan | None, gain: float) -> None:
         super().__init__()
         self.width = parts * dim
         self.parts = parts
         self.plan = plan
         self.rows = nn.Parameter(torch.empty(count, parts * (plan.input_width if plan else dim)))
-        self.filters = nn.ParameterList(init_lift_weights(plan) if plan else [])
+        self.filters = nn.ParameterList()
         if plan:
+            layers = init_lift_weights(plan)
+            self.filters.extend(weight * gain ** (1 / len(layers)) for weight in layers)
             nn.init.normal_(self.rows, std=_NARROW_ROW_STD)
         else:
             nn.init.xavier_normal_(self.rows)

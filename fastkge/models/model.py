@@ -30,6 +30,8 @@ class Model(nn.Module):
     entity_parts: ClassVar[int] = 1
     """Vectors of width `dim` that make an entity: 2 for real and imaginary parts."""
     relation_parts: ClassVar[int] = 1
+    lift_gain: ClassVar[float] = 1.0
+    """The size of lifted vectors at the start, against that of their narrow rows."""
 
     bias: Tensor | None
 
@@ -38,7 +40,9 @@ class Model(nn.Module):
         self.settings = chosen = parse_settings({**settings, "model": self.name()})
         self.num_entities = num_entities
         self.num_relations = num_relations
-        self.entities = EntityTable(num_entities, chosen.dim, self.entity_parts, chosen.lift_plan)
+        self.entities = EntityTable(
+            num_entities, chosen.dim, self.entity_parts, chosen.lift_plan, self.lift_gain
+        )
         rows = 2 * num_relations if chosen.reciprocal else num_relations
         self.relations = nn.Parameter(
             nn.init.xavier_normal_(torch.empty(rows, self.relation_parts * chosen.dim))
@@ -56,6 +60,10 @@ class Model(nn.Module):
     def invert(self, relation: Tensor) -> Tensor:
         """The rows of the inverse relations, for `reciprocal=False`."""
         raise UserError(f"reciprocal=false needs {type(self).__name__} to define `invert`")
+
+    def cubed_norm(self, vectors: Tensor) -> Tensor:
+        """Σ |x|³, the N3 penalty of Lacroix et al. (2018)."""
+        return vectors.abs().pow(3).sum()
 
     @property
     def device(self) -> torch.device:
@@ -140,8 +148,9 @@ class Model(nn.Module):
         else:
             table = self.embed()
             entity = table.index_select(0, heads)
-        return score_loss(
-            self.encode(entity, self.relation_rows(relations)),
+        relation = self.relation_rows(relations)
+        loss = score_loss(
+            self.encode(entity, relation),
             table,
             tails,
             negatives=negatives,
@@ -154,6 +163,12 @@ class Model(nn.Module):
             backend=self.backend,
             precision=self.precision,
         )
+        if self.settings.n3:
+            factors = (
+                [entity, relation] if tails is None else [entity, relation, table.index_select(0, tails)]
+            )
+            loss = loss + self.settings.n3 / heads.shape[0] * sum(map(self.cubed_norm, factors))
+        return loss
 
 
 def _check_ids(name: str, ids: Tensor, count: int) -> None:

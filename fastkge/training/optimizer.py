@@ -29,7 +29,9 @@ class Adam:
         self.parameters = list(named.values())
         self.names = list(named)
         self.state = {
-            f"{moment}.{name}": weight.new_zeros(()) if moment == "steps" else torch.zeros_like(weight)
+            f"{moment}.{name}": torch.zeros((), device=weight.device)
+            if moment == "steps"
+            else torch.zeros_like(weight)
             for moment in ("mean", "square", "steps")
             for name, weight in named.items()
         }

@@ -1,5 +1,6 @@
 """One training step, from drawing the batch to updating the weights, with no value read back."""
 
+import gc
 from collections.abc import Mapping
 
 import numpy as np
@@ -94,6 +95,7 @@ class Step:
         with torch.cuda.stream(stream):
             self.run()
         torch.cuda.current_stream().wait_stream(stream)
+        gc.collect()  # an earlier run's graph, freed during the capture, would abort it
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=stream):
             self.run()

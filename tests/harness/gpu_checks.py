@@ -67,8 +67,8 @@ def plan(first, corners):
         "triton": triton.__version__,
         "cuda": torch.version.cuda,
     }
-    # Compiling takes most of the time, so checks run side by side, with 5 GB of the card for each.
-    workers = max(1, min(os.cpu_count(), card.total_memory // (5 << 30) if card else 1))
+    # Compiling takes most of the time, so checks run side by side, with 8 GB of the card for each.
+    workers = max(1, min(os.cpu_count(), card.total_memory // (8 << 30) if card else 1))
     return {"machine": machine, "workers": workers, "first": list(first), "corners": list(corners)}
 
 

@@ -103,3 +103,15 @@ def test_a_model_traces_as_one_graph():
     triples, negatives = torch.from_numpy(ring().train[:11]), torch.randint(24, (9,))
     compiled = torch.compile(model.loss, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(compiled(triples, negatives), model.loss(triples, negatives))
+
+
+@pytest.mark.parametrize("negatives", [None, torch.arange(3)], ids=["all", "shared"])
+@pytest.mark.parametrize(("model", "row"), [(fastkge.DistMult, [-5.0]), (fastkge.ComplEx, [3.0, -4.0])])
+def test_n3_adds_the_cubed_moduli_of_head_relation_and_tail(model, row, negatives):
+    losses = []
+    for n3 in (0.0, 0.5):
+        built = model(3, 1, dim=1, n3=n3, precision="fp32").requires_grad_(False)
+        built.entities.rows[:] = torch.tensor([[1.0], [0.0], [2.0]]) * torch.tensor(row)
+        built.relations[:] = torch.tensor(row) / 5
+        losses.append(built.loss(torch.tensor([[0, 0, 2], [0, 1, 2]]), negatives))
+    assert losses[1] - losses[0] == pytest.approx(0.5 * (5**3 + 1 + 10**3))

@@ -20,6 +20,7 @@ RECIPES = {
     "sdformer-no-attention": MODELS["sdformer"] | {"layers": 0},
     "sdformer-no-convolution": MODELS["sdformer"] | {"convolution": False},
     "complex-lifted-1vsall": MODELS["complex-lifted"] | {"candidates": "all", "query_drop": 0.2},
+    "complex-n3": MODELS["complex"] | {"n3": 0.5},
 }
 
 

@@ -97,3 +97,18 @@ def test_the_start_of_training_reports_the_graphs_flaws(caplog):
         epochs=1,
     )
     assert "3 of test" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("settings", "floor"),
+    [
+        ({"model": "complex"}, 0.85),
+        ({"model": "distmult", "lift": 16}, 0.7),
+        ({"model": "transe", "lift": 16}, 0.6),
+        ({"model": "transh"}, 0.7),
+        (SMALL_SDFORMER | {"dim": 64, "lr": 0.01}, 0.6),
+    ],
+    ids=["complex", "distmult-lifted", "transe-lifted", "transh", "sdformer"],
+)
+def test_a_few_epochs_on_umls_reach_a_floor(settings, floor):
+    assert fastkge.train(umls(), **settings, epochs=4, evaluate=False).evaluate("valid")["mrr"] > floor

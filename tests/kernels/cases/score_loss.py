@@ -108,7 +108,7 @@ REAL = [
     case("dot", "shared", "sigmoid", **_FB15K237, name="fb15k-237"),
     case("dot", "per-query", "sigmoid", **_FB15K237, name="fb15k-237"),
     case(
-        "l2-normals", "shared", "softmax", batch=1024, entities=14_541, rows=2048, width=512, negatives=1024,
+        "l2-normals", "shared", "softmax", batch=512, entities=14_541, rows=1536, width=512, negatives=1024,
         bias=False, known=False, smoothing=0.0, name="lifted",
     ),
 ]  # fmt: skip

@@ -201,6 +201,7 @@ def activate_backward(
         batch,
         dim,
         training,
+        maxnreg=128,  # left to itself, ptxas spills on sm_80 to stay at 56
     )
     return grads
 

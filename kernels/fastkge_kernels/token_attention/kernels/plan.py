@@ -65,7 +65,7 @@ def make_plan(batch: int, tokens: int, heads: int, up_weight: torch.Tensor) -> P
         samples=groups * group_samples,
         rows=rows,
         padded_width=padded_width,
-        columns=128 if bf16 and rows < 64 and padded_width >= 32 else 64,
+        columns=128 if bf16 and padded_width >= 32 and rows < (64 if limits.capability >= 90 else 32) else 64,
         weight_tile=8192 if bf16 else 2048,
         group_samples=group_samples,
         group_rows=group_rows,
