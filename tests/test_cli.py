@@ -34,11 +34,11 @@ def command(capsys, monkeypatch, tmp_path):
     return run
 
 
-def spawn(*arguments):
+def spawn(*arguments, **extra):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     environment["PYTHONPATH"] = os.pathsep.join(str(ROOT / folder) for folder in (".", "kernels", "export"))
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([sys.executable, *arguments], env=environment, **pipes)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+    return subprocess.Popen([sys.executable, *arguments], env=environment | extra, **pipes)
 
 
 def test_json_is_one_value_with_the_documented_keys(command):
@@ -137,6 +137,13 @@ def test_the_command_line_turns_the_interpreter_on_and_the_api_says_how_to(comma
     )
     script = "import fastkge; fastkge.load_run('run', backend='triton', device='cpu')"
     assert "set TRITON_INTERPRET=1" in spawn("-c", script).communicate()[1]
+
+
+def test_labels_print_whatever_the_locale(tmp_path):
+    fastkge.train([("a", "r", "Zürich 東京")], model="transe", epochs=1, out=tmp_path)
+    query = ["--head", "a", "--relation", "r", "--keep-known"]
+    process = spawn("-m", "fastkge", "predict", str(tmp_path), *query, PYTHONIOENCODING="ascii")
+    assert "Zürich 東京" in process.communicate()[0]
 
 
 def test_sigterm_saves_and_then_stops(command):

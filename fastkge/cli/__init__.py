@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import io
 import logging
 import sys
 
@@ -25,6 +26,8 @@ app.command("inspect")(data_commands.inspect)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a locale's encoding may not hold every label
     logging.getLogger("fastkge").handlers = [StandardErrorHandler(logging.WARNING)]
     try:
         app(prog_name="fastkge")
