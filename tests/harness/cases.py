@@ -62,13 +62,13 @@ def forward(call, inputs, backend, precision):
     return outputs if isinstance(outputs, tuple) else (outputs,)
 
 
-def backward(outputs, inputs, strided=False):
+def backward(outputs, inputs, strided=False, draw=1):
     """The inputs' gradients, by name, for fixed random gradients of the outputs."""
     leaves = {name: tensor for name, tensor in inputs.items() if tensor.requires_grad}
     roots = [output for output in outputs if output.requires_grad]
     if not roots:
         return {}
-    generator = torch.Generator().manual_seed(1)
+    generator = torch.Generator().manual_seed(draw)
     # Rounded to bf16, so that outputs of any dtype get the same gradient.
     seeds = [torch.randn(root.shape, generator=generator).bfloat16().to(root) for root in roots]
     seeds = [_with_gaps(seed) for seed in seeds] if strided else seeds
@@ -76,12 +76,12 @@ def backward(outputs, inputs, strided=False):
     return {f"grad {name}": gradient for name, gradient in zip(leaves, gradients, strict=True)}
 
 
-def run(case, backend, precision, device, double=False, strided=False, call=None):
+def run(case, backend, precision, device, double=False, strided=False, call=None, draw=1):
     """Every output and gradient, by name."""
     inputs = make_inputs(case, device, double, strided)
     outputs = forward(call or case.call, inputs, backend, precision)
     named = {f"output {index}": output.detach() for index, output in enumerate(outputs)}
-    return named | backward(outputs, inputs, strided)
+    return named | backward(outputs, inputs, strided, draw)
 
 
 def relative_errors(actual, expected):
@@ -109,7 +109,7 @@ def check(case, backend, precision, device, strided=False, call=None):
         errors = relative_errors(run(case, backend, precision, device, False, strided, call), expected)
     limits = dict.fromkeys(errors, FP32_TOLERANCE)
     if precision == "bf16":
-        stock = relative_errors(run(case, "reference", "bf16", device), expected)
+        stock = _stock_bf16_errors(case, device, expected)
         limits = {name: max(BF16_TOLERANCE, 2 * error) for name, error in stock.items()}
     wrong = {
         name: f"{error:.2e} > {limits[name]:.2e}"
@@ -118,6 +118,18 @@ def check(case, backend, precision, device, strided=False, call=None):
     }
     assert not wrong, f"{case} on {backend} in {precision}: {wrong}"
     return max(errors.values())
+
+
+def _stock_bf16_errors(case, device, expected):
+    """Autocast's own errors. That of a few numbers varies tenfold by chance, so it is the worst of four."""
+    errors = relative_errors(run(case, "reference", "bf16", device), expected)
+    few = [name for name, tensor in expected.items() if name.startswith("grad") and 0 < tensor.numel() < 3]
+    for draw in (2, 3, 4) if few else ():
+        exact = run(case, "reference", "fp32", device, double=True, draw=draw)
+        rounded = run(case, "reference", "bf16", device, draw=draw)
+        again = relative_errors(expected | {n: expected[n] + rounded[n] - exact[n] for n in few}, expected)
+        errors |= {name: max(errors[name], again[name]) for name in few}
+    return errors
 
 
 @contextmanager

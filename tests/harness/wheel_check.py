@@ -60,7 +60,7 @@ def main():
         scratch = Path(name)
         run(sys.executable, "-m", "build", "--outdir", scratch, cwd=ROOT)
         check(next(scratch.glob("*.whl")), scratch / "from-wheel")
-        check(f"git+{ROOT.as_uri()}", scratch / "from-git")
+        check(f"git+file://localhost{ROOT}", scratch / "from-git")
 
 
 if __name__ == "__main__":

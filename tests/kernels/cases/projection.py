@@ -31,7 +31,9 @@ def clear_the_kink(name, inputs, activations):
     for values in activations(probe):
         if len(values) < 32:
             return inputs
-        values = (values - lift).T
+        values = (values - lift).T.sort().values
+        # What dropout zeroed is one value many times over, which would fill the window and leave no gap.
+        values[:, 1:][values.diff() == 0] = -lift
         nearest = values.gather(1, values.abs().topk(32, largest=False).indices).sort().values
         widest = nearest.diff().argmax(1, keepdim=True)
         nudges.append((nearest.gather(1, widest) + nearest.gather(1, widest + 1)).flatten() / 2)
