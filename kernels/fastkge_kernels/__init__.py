@@ -10,6 +10,8 @@ from fastkge_kernels.multiscale_conv.api import init_conv_weight, multiscale_con
 from fastkge_kernels.multiscale_conv.layout import ConvLayout, Splicing
 from fastkge_kernels.projection.api import projection
 from fastkge_kernels.rank.api import rank
+from fastkge_kernels.row_adam.api import row_adam
+from fastkge_kernels.row_adam.moments import Moments
 from fastkge_kernels.score_loss.api import score_loss
 from fastkge_kernels.scoring.api import scores
 from fastkge_kernels.scoring.types import KnownAnswers, Metric, Queries
@@ -27,6 +29,7 @@ __all__ = [
     "KnownAnswers",
     "LiftPlan",
     "Metric",
+    "Moments",
     "Precision",
     "Queries",
     "Splicing",
@@ -41,6 +44,7 @@ __all__ = [
     "projection",
     "rank",
     "resolve_backend",
+    "row_adam",
     "score_loss",
     "scores",
     "token_attention",

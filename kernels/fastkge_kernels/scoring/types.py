@@ -68,4 +68,4 @@ def check_tensor(
         wanted = " or ".join(map(str, dtypes)) or "floating point"
         raise ValueError(f"{name} must be {wanted}, not {tensor.dtype}")
     if tensor.device != device:
-        raise ValueError(f"{name} must be on {device} with the queries, not on {tensor.device}")
+        raise ValueError(f"{name} must be on {device} with the other arguments, not on {tensor.device}")
