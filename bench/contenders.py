@@ -2,6 +2,7 @@
 
 fastkge                      the product as it runs by default
 fastkge-ungraphed            the same with cuda_graph=false
+dense-adam                   the product with row_updates=false
 reference                    the product on its reference backend: the equations in eager PyTorch
 baseline-PRECISION-MODE      bench/baseline, eager or compiled; on a GPU a step is one CUDA graph
 ungraphed-PRECISION-eager    the baseline's step on a GPU without the graph

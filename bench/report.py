@@ -13,6 +13,7 @@ PAGE = Path(__file__).parent.parent / "docs" / "speed.md"
 NOT_MEASURED = "not measured"
 SUBJECTS = {
     "steps": "Training steps",
+    "table_size": "Lifted DistMult steps with row-wise updates, by the size of the table",
     "epochs": "Epochs",
     "evaluation": "Filtered evaluation",
     "prediction": "Top 10, by batch size (the baseline and Predictor keep a lifted table widened)",
@@ -26,6 +27,7 @@ _RIVALS = {
     "reference": "Reference",
     "fastkge-ungraphed": "fastkge, no graph",
     "ungraphed": "Eager, no graph",
+    "dense-adam": "fastkge, dense Adam",
     "predictor": "Predictor",
     "pykeen": "PyKEEN",
 }

@@ -75,6 +75,8 @@ def step_cost(chosen: Chosen, graph: fastkge.Graph, steps: int = 1) -> Cost:
     batch, negatives = chosen["batch_size"], chosen["negatives"]
     rows = len(graph.entities) if chosen.get("candidates") == "per-query" else batch + negatives
     forward = batch * query + rows * row + batch * (1 + negatives) * score
+    if chosen.get("row_updates"):
+        weights -= (len(graph.entities) - rows - batch) * chosen["lift"]
     return Cost(steps * 3 * forward, steps * 28 * weights, TRAINING)
 
 

@@ -67,6 +67,8 @@ def measure(request: pytest.FixtureRequest, benchmark: BenchmarkFixture, row: Ro
     subject, work, contender = names(request.node)
     benchmark.group = f"{subject} {work}"
     timed = [target for target in MAIN + OTHERS if (target.subject, target.work) == (subject, work)]
+    if subject == "table_size":  # its rows are compared with one another
+        return Measure(benchmark, row, True)
     # Only the serving targets compare with the reference's time.
     return Measure(benchmark, row, bool(timed) and (contender != "reference" or subject == "prediction"))
 
