@@ -9,6 +9,8 @@ from fastkge.settings import Settings, parse_settings
 _NEGATIVES = 1024
 _STEPS_AN_EPOCH = 64  # what a small graph's batches are sized for
 _EXAMPLES = 3_300_000  # what a classic model's epochs add up to, unless that takes very few or many
+_ROW_UPDATES_FROM = 100_000  # entities; docs/scale.md has the measurement
+_VALIDATION_PAIRS = 1_000_000_000  # triples × entities
 
 
 def fit_to_graph(chosen: Mapping[str, object], graph: Graph) -> Settings:
@@ -32,6 +34,10 @@ def fit_to_graph(chosen: Mapping[str, object], graph: Graph) -> Settings:
         # N3 validates better than dropout on large plain tables, and worse on small ones.
         large_table = not given.lift and len(graph.entities) > _NEGATIVES
         defaults |= {"n3": 0.03} if large_table else {"query_drop": 0.2}
+    entities = len(graph.entities)
+    if given.candidates == "shared" and entities >= _ROW_UPDATES_FROM:
+        defaults["row_updates"] = True
+    defaults["validation_triples"] = min(max(_VALIDATION_PAIRS // entities, 200), 2000)
     if given.max_steps:
         defaults["epochs"] = given.max_steps  # an epoch has at least one step
     return parse_settings({**defaults, **chosen})

@@ -1,18 +1,22 @@
 """Choosing a device, and explaining when its memory runs out."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
 from fastkge.errors import UserError
+from fastkge.team import Team
 from fastkge_kernels import Backend, resolve_backend
 
 
 def resolve_device(name: str, backend: Backend) -> torch.device:
-    """`auto` is the current CUDA device where there is one, and otherwise the CPU."""
+    """`auto` is CUDA where there is one, and otherwise the CPU. Under torchrun, a process has its own GPU."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and Team.launched().size > 1:
+        name = f"cuda:{os.environ['LOCAL_RANK']}"
     try:
         device = torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:

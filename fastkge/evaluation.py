@@ -13,6 +13,7 @@ from torch import Tensor
 from fastkge.data import Graph
 from fastkge.errors import UserError
 from fastkge.models import Model
+from fastkge.team import ALONE, Team
 from fastkge_export.answers import AnswerIndex, Ids, both_directions, query_keys, split_keys
 from fastkge_kernels import KnownAnswers, Queries, rank
 
@@ -70,13 +71,14 @@ class _Block(NamedTuple):
 
 
 class RankingTask:
-    """The queries of some triples, grouped so that each distinct one is scored once."""
+    """The queries of some triples, shared out to a team, and grouped so that each is scored once."""
 
-    def __init__(self, triples: Ids, graph: Graph, device: torch.device) -> None:
+    def __init__(self, triples: Ids, graph: Graph, device: torch.device, team: Team = ALONE) -> None:
         index = known_answers(graph)
         rows = both_directions(triples, len(graph.relations))
         keys = query_keys(rows[:, 0], rows[:, 1])
-        self._order = keys.argsort()
+        self._team, self._count = team, len(keys)
+        self._order = keys.argsort()[team.share(len(keys))]
         self._answers = torch.from_numpy(index.answers).to(device)
         self._blocks = []
         distinct, query_index = np.unique(keys[self._order], return_inverse=True)
@@ -103,8 +105,10 @@ class RankingTask:
                 )
                 for block in self._blocks
             ]
-        ranks = np.empty(len(self._order))
-        ranks[self._order] = torch.cat(found).cpu().numpy()
+        ranks = np.zeros(self._count)
+        if found:
+            ranks[self._order] = torch.cat(found).cpu().numpy()
+        self._team.add_up(torch.from_numpy(ranks))
         if failed := np.isnan(ranks).sum():
             raise UserError(f"the model gives NaN scores for {failed} of {len(ranks)} queries")
         return ranks

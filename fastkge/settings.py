@@ -78,6 +78,7 @@ class Settings(BaseModel):
     batch_size: PositiveInt = 128
     lr: PositiveFloat = 0.002
     entity_lr_factor: PositiveFloat = 1.0
+    row_updates: bool = False
     schedule: Literal["constant", "decay"] = "decay"
     warmup: Share = 0.05
     epochs: PositiveInt = 30
@@ -121,6 +122,8 @@ class Settings(BaseModel):
     def _possible_together(self) -> Self:
         if self.answers == "all" and self.candidates != "all":
             raise ValueError("answers=all (KvsAll) needs candidates=all")
+        if self.row_updates and self.candidates != "shared":
+            raise ValueError("row_updates needs candidates=shared: other candidates touch most of the table")
         _ = self.lift_plan
         if self.model != "sdformer":
             return self

@@ -28,6 +28,7 @@ def no_work():
         ({"heads": 5}, "heads=5 must divide"),
         ({"batch_size": 1}, "batch_size must be at least 2"),
         ({"kernel_sizes": "99x3"}, "99"),
+        ({"row_updates": True, "candidates": "all"}, "row_updates needs candidates=shared"),
         ({"answers": "all"}, "needs candidates=all"),
         ({"model": "transe", "tokens": 2}, "tokens is a setting of sdformer, not of transe"),
         ({"reciprocal": False}, "reciprocal is a setting of transe"),

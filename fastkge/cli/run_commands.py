@@ -22,7 +22,14 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Print a run's filtered ranking metrics."""
-    print_record(_open(run, device, backend).evaluate(split, details), as_json)
+    opened = _open(run, device, backend)
+    from fastkge.team import Team
+
+    team = Team.launched()
+    with team.connected(opened.model.device):
+        metrics = opened.evaluate(split, details, team)
+    if team.leads:
+        print_record(metrics, as_json)
 
 
 def predict(

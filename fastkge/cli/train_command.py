@@ -72,13 +72,14 @@ def train(
     options.interpret_on_cpu(settings.get("backend"), settings.get("device"))
 
     from fastkge.settings import require_known_names
+    from fastkge.team import Team
     from fastkge.training import api
     from fastkge.training.signals import Interrupted
 
     require_known_names(settings)
     graph = None if data is None else partial(load_graph, data, **reading)
     try:
-        with _progress_bar() as callbacks:
+        with _progress_bar(Team.launched().leads) as callbacks:
             run = api.train(
                 graph,
                 out=out,
@@ -91,7 +92,8 @@ def train(
     except Interrupted as interruption:
         say(str(interruption))
         raise Exit(128 + interruption.signal_number) from None
-    print_record(run.result, as_json)
+    if Team.launched().leads:
+        print_record(run.result, as_json)
 
 
 def _assignment(text: str) -> tuple[str, Any]:
@@ -105,7 +107,7 @@ def _assignment(text: str) -> tuple[str, Any]:
 
 
 @contextmanager
-def _progress_bar() -> Iterator[dict[str, Any]]:
+def _progress_bar(shown: bool) -> Iterator[dict[str, Any]]:
     """Yields `train`'s callbacks: a bar of steps on a terminal, and a line for each epoch everywhere."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
@@ -116,7 +118,11 @@ def _progress_bar() -> Iterator[dict[str, Any]]:
     columns = "training", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     screen = console(True)
     with Progress(
-        *columns, console=screen, transient=True, refresh_per_second=2, disable=not screen.is_terminal
+        *columns,
+        console=screen,
+        transient=True,
+        refresh_per_second=2,
+        disable=not (shown and screen.is_terminal),
     ) as bar:
         task = bar.add_task("", total=None)
         yield {

@@ -45,7 +45,7 @@ class ComplEx(BilinearModel):
 
     def cubed_norm(self, vectors: Tensor) -> Tensor:
         squares = vectors.square().unflatten(1, (2, -1)).sum(1)
-        return (squares * (squares + 1e-12).sqrt()).sum()  # the root has no gradient at 0
+        return torch.sum(squares * (squares + 1e-12).sqrt())  # the root has no gradient at 0
 
 
 class _DistanceModel(Model):

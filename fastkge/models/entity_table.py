@@ -1,11 +1,16 @@
 """Entity vectors: a plain table, or narrow rows that LiftNet widens (Cai et al., 2024)."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
 from fastkge_kernels import Backend, LiftPlan, Precision, init_lift_weights, lift
 
 _NARROW_ROW_STD = 0.3
+
+Gather = Callable[[Tensor, Tensor], Tensor]
+"""Stands in for `table[ids]`, for a caller that wants the gradient of those rows and not of the table."""
 
 
 class EntityTable(nn.Module):
@@ -25,12 +30,17 @@ class EntityTable(nn.Module):
         else:
             nn.init.xavier_normal_(self.rows)
 
-    def forward(self, ids: Tensor | None, backend: Backend, precision: Precision) -> Tensor:
+    def forward(
+        self, ids: Tensor | None, backend: Backend, precision: Precision, gather: Gather | None
+    ) -> Tensor:
         """[M, width] for the ids [M], or the whole table."""
+        rows: Tensor = self.rows
+        if gather and ids is not None:
+            rows, ids = gather(rows, ids), None
         if self.plan is None:
-            return self.rows if ids is None else self.rows.index_select(0, ids)
+            return rows if ids is None else rows.index_select(0, ids)
         if ids is not None and self.parts > 1:
             ids = torch.arange(self.parts, device=ids.device).add(ids[:, None], alpha=self.parts).flatten()
-        narrow = self.rows.view(-1, self.plan.input_width)
+        narrow = rows.view(-1, self.plan.input_width)
         wide = lift(narrow, list(self.filters), self.plan, ids, backend=backend, precision=precision)
         return wide.reshape(-1, self.width)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fastkge.errors import UserError
-from fastkge.models.entity_table import EntityTable
+from fastkge.models.entity_table import EntityTable, Gather
 from fastkge.settings import CUSTOM, parse_settings
 from fastkge_kernels import (
     Backend,
@@ -82,9 +82,9 @@ class Model(nn.Module):
             fastest_precision(self.device) if self.settings.precision == "auto" else self.settings.precision
         )
 
-    def embed(self, ids: Tensor | None = None) -> Tensor:
+    def embed(self, ids: Tensor | None = None, gather: Gather | None = None) -> Tensor:
         """Entity vectors [M, width] for the ids [M], or for all entities."""
-        vectors: Tensor = self.entities(ids, self.backend, self.precision)
+        vectors: Tensor = self.entities(ids, self.backend, self.precision, gather)
         return vectors
 
     def candidates(self) -> Tensor | EntityRows:
@@ -133,6 +133,7 @@ class Model(nn.Module):
         tails: Tensor | None,
         negatives: Tensor | None,
         known: KnownAnswers | None,
+        gather: Gather | None = None,
     ) -> Tensor:
         """`loss` for int64 ids known to be in range: it reads nothing back. No `tails` means KvsAll."""
         bias, entity_ids = self.bias, None
@@ -140,9 +141,10 @@ class Model(nn.Module):
             # Shared candidates touch few rows: fetch just those, and score them as a small table.
             batch = heads.shape[0]
             touched = torch.cat([heads, tails, negatives])
-            entity, table = self.embed(touched).split([batch, batch + negatives.shape[0]])
+            entity, table = self.embed(touched, gather).split([batch, batch + negatives.shape[0]])
             entity_ids = touched[batch:]
-            bias = None if bias is None else bias.index_select(0, entity_ids)
+            if bias is not None:
+                bias = gather(bias, entity_ids) if gather else bias.index_select(0, entity_ids)
             rows = torch.arange(table.shape[0], device=table.device)
             tails, negatives = rows[:batch], rows[batch:]
         else:

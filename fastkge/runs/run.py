@@ -18,6 +18,7 @@ from fastkge.models import Model, build_model
 from fastkge.runs.folder import RunFolder
 from fastkge.runs.progress import EpochMetrics
 from fastkge.settings import Settings, parse_settings
+from fastkge.team import ALONE, Team
 from fastkge_kernels import Backend
 
 
@@ -33,7 +34,7 @@ class Run:
     def settings(self) -> Settings:
         return self.model.settings
 
-    def evaluate(self, split: str = "test", details: bool = False) -> dict[str, Any]:
+    def evaluate(self, split: str = "test", details: bool = False, team: Team = ALONE) -> dict[str, Any]:
         """Filtered metrics over both directions; with `details`, also by direction, class and relation."""
         if split not in ("test", "valid"):
             raise UserError(f"split must be test or valid, not {split!r}")
@@ -42,7 +43,7 @@ class Run:
             raise UserError(f"the graph has no {split} triples")
         started = time.perf_counter()
         with out_of_memory_advice("evaluate on a device with more, such as --device cpu"):
-            ranks = RankingTask(triples, self.graph, self.model.device).ranks(self.model)
+            ranks = RankingTask(triples, self.graph, self.model.device, team).ranks(self.model)
         metrics = {**rank_metrics(ranks), "eval_seconds": time.perf_counter() - started}
         return {**metrics, **breakdown(ranks, triples, self.graph)} if details else metrics
 

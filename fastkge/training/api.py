@@ -1,5 +1,6 @@
 """`fastkge.train`: from data and settings to a saved, evaluated run."""
 
+import hashlib
 import importlib.util
 import logging
 from contextlib import ExitStack
@@ -18,6 +19,7 @@ from fastkge.runs import sealed
 from fastkge.runs.folder import CHECKPOINT, CURVES, RunFolder
 from fastkge.runs.run import Run
 from fastkge.settings import Settings, parse_settings
+from fastkge.team import Team
 from fastkge.training.loop import OnEpoch, OnStep, Trainer
 
 logger = logging.getLogger(__name__)
@@ -45,6 +47,9 @@ def train(
     checked. Without it, a resumed run uses its stored graph and a new one `family`. `settings` are fields
     of `Settings`, and override the preset. `on_epoch` gets each epoch's metrics; `on_step` gets the steps
     done and the steps planned.
+
+    Under torchrun, every process must call this alike. They train one model, and only the first writes
+    and calls back.
     """
     chosen = (load_preset(preset) if preset else {}) | settings
     custom = model if isinstance(model, type) else None
@@ -56,31 +61,38 @@ def train(
     stored = folder.settings() if folder and resume and folder.has(CHECKPOINT) else None
     given = _continued(stored, chosen) if stored else parse_settings(chosen)
     device = resolve_device(given.device, given.backend)
+    team = Team.launched()
 
     with ExitStack() as stack:
+        stack.enter_context(team.connected(device))
         stack.enter_context(
             out_of_memory_advice(
                 "lower batch_size or negatives. If the entity table is too large, lower dim or set lift"
             )
         )
-        if folder and not stored:
+        if folder and team.leads and not stored:
             folder.require_vacant(overwrite)
         graph = _graph(data() if callable(data) else data, folder if stored else None)
+        for note in summarize(graph).notes() if team.leads else ():
+            logger.warning("%s", note)
         final = given if stored else fit_to_graph(chosen, graph)
         stack.enter_context(
             torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)
         )
         torch.manual_seed(final.seed)
         built = build_model(final, len(graph.entities), len(graph.relations), custom).to(device)
-        trainer = Trainer(built, graph, folder)
-        if folder:
+        trainer = Trainer(built, graph, folder, team)
+        if folder and team.leads:
             stack.enter_context(folder.writing())
-            if stored:
-                trainer.resume(folder.checkpoint())
-            else:
+            if not stored:
                 folder.require_vacant(overwrite)  # another process may have finished while we loaded
                 folder.start(final, graph)
-        trainer.fit(on_epoch, on_step)
+        if folder and stored:
+            trainer.resume(folder.checkpoint())
+        if team.size > 1:
+            start = final.model_dump_json(exclude={"device"}), graph.fingerprint(), trainer.progress.steps
+            team.require_same("settings, data and checkpoint", hashlib.sha256(repr(start).encode()).digest())
+        trainer.fit(*((on_epoch, on_step) if team.leads else ()))
         return _conclude(trainer, graph, evaluate)
 
 
@@ -107,8 +119,6 @@ def _graph(data: Any, resumed: RunFolder | None) -> Graph:
             raise UserError(f"cannot resume with other data: {_difference(graph, given)}")
     if not len(graph.train):
         raise UserError("the graph has no train triples")
-    for note in summarize(graph).notes():
-        logger.warning("%s", note)
     return graph
 
 
@@ -123,12 +133,13 @@ def _difference(stored: Graph, given: Graph) -> str:
 
 
 def _conclude(trainer: Trainer, graph: Graph, evaluate: bool) -> Run:
-    model, progress, folder = trainer.model, trainer.progress, trainer.folder
+    model, progress = trainer.model, trainer.progress
+    folder = trainer.folder if trainer.team.leads else None
     run = Run(model, graph, progress.history)
     if folder:
         folder.save_weights(model.state_dict())
     run.result = {
-        **(run.evaluate("test") if evaluate and len(graph.test) else {}),
+        **(run.evaluate("test", team=trainer.team) if evaluate and len(graph.test) else {}),
         "parameters": sum(weight.numel() for weight in model.parameters()),
         "backend": model.backend,
         "steps": progress.steps,

@@ -14,7 +14,9 @@ from fastkge.evaluation import RankingTask, rank_metrics
 from fastkge.models import Model
 from fastkge.runs.folder import RunFolder
 from fastkge.runs.progress import Checkpoint, EpochMetrics, Progress
+from fastkge.team import Team
 from fastkge.training.allocator import reusing_freed_memory
+from fastkge.training.gradients import gradient_norm
 from fastkge.training.signals import Interrupted, deferred_signals
 from fastkge.training.step import Step
 
@@ -30,13 +32,17 @@ _REFITS = 100
 
 
 class Trainer:
-    """Trains `model` in place, and leaves it with the weights that validated best."""
+    """Trains `model` in place, and leaves it with the weights that validated best.
 
-    def __init__(self, model: Model, graph: Graph, folder: RunFolder | None) -> None:
+    Every decision rests on `progress` and `_signal`, on which a team agrees, so all members decide alike.
+    """
+
+    def __init__(self, model: Model, graph: Graph, folder: RunFolder | None, team: Team) -> None:
         self.model = model
         self.settings = settings = model.settings
         self.folder = folder
-        self.step = Step(model, graph)
+        self.team = team
+        self.step = Step(model, graph, team)
         self.progress = Progress()
         self._per_epoch = self.step.batches.per_epoch
         self._planned_steps = min(settings.epochs * self._per_epoch, settings.max_steps or 1 << 62)
@@ -45,9 +51,10 @@ class Trainer:
         if settings.validate_every and len(graph.valid):
             count = min(len(graph.valid), settings.validation_triples)
             sample = graph.valid[np.linspace(0, len(graph.valid) - 1, count).astype(np.int64)]
-            self._validation = RankingTask(sample, graph, model.device)
+            self._validation = RankingTask(sample, graph, model.device, team)
         self._saved_at = -math.inf
         self._saved_step = 0
+        self._signal = 0
 
     def resume(self, checkpoint: Checkpoint) -> None:
         self.progress, self._best = checkpoint.progress, checkpoint.best
@@ -56,14 +63,14 @@ class Trainer:
         self._saved_step = self.progress.steps
 
     def fit(self, on_epoch: OnEpoch | None = None, on_step: OnStep | None = None) -> Progress:
-        self._began = self._ticked = time.monotonic()
-        with reusing_freed_memory(), deferred_signals() as self._signals:
-            while not self._finished() and not self._signals:
+        self._began, self._ticked = self.progress.seconds, time.monotonic()
+        with reusing_freed_memory(), deferred_signals() as self._received:
+            while not self._finished() and not self._signal:
                 self._train_epoch(on_step)
                 if self.progress.steps % self._per_epoch and not self._finished():
                     continue
                 metrics = self._close_epoch()
-                if self._unsaved_seconds() >= self.settings.checkpoint_seconds:
+                if self.progress.seconds - self._saved_at >= self.settings.checkpoint_seconds:
                     self._save()
                 if on_epoch:
                     try:
@@ -71,10 +78,11 @@ class Trainer:
                     except BaseException:
                         self._save()
                         raise
+                self._tick()
             self._save()
-        if self._signals:
+        if self._signal:
             saved = f"; --resume continues from {self.folder.path}" if self.folder else ""
-            raise Interrupted(self._signals[0], f"stopped after step {self.progress.steps}{saved}")
+            raise Interrupted(self._signal, f"stopped after step {self.progress.steps}{saved}")
         if self._best:
             self.model.load_state_dict(self._best)
         self.model.eval()
@@ -87,21 +95,21 @@ class Trainer:
         horizon = self._horizon()
         if position == 0:
             self.step.begin_epoch(epoch, horizon)
-        started = fitted = time.monotonic()
+        started = fitted = self._tick()
         patience = _OVERDUE * self.settings.checkpoint_seconds
         overdue = max(self._saved_at, self._began) + patience if self.folder else math.inf
         while True:
             self.step()
             progress.steps += 1
-            now = self._tick()
             if on_step:
                 on_step(progress.steps, horizon)
-            if progress.steps % self._per_epoch == 0 or self._finished() or self._signals or now >= overdue:
+            now = self._tick()
+            if progress.steps % self._per_epoch == 0 or self._finished() or self._signal or now >= overdue:
                 break
             if limit and now - fitted > limit / _REFITS:
                 horizon, fitted = self._horizon(), now
                 self.step.optimizer.plan_epoch(epoch * self._per_epoch, horizon)
-        progress.loss, progress.grad_norm = float(self.step.loss), self.step.gradient_norm()
+        progress.loss, progress.grad_norm = float(self.step.loss), gradient_norm(self.step.gradients)
         progress.train_seconds += self._tick() - started
         self._require_finite()
         if progress.steps % self._per_epoch and not self._finished():
@@ -135,13 +143,11 @@ class Trainer:
         return metrics
 
     def _tick(self) -> float:
-        now = time.monotonic()
-        self.progress.seconds += now - self._ticked
-        self._ticked = now
-        return now
-
-    def _unsaved_seconds(self) -> float:
-        return time.monotonic() - self._saved_at
+        """Agree on the seconds that the run has taken, which are returned, and on whether a signal came."""
+        now, signal = time.monotonic(), self._received[0] if self._received else 0
+        self.progress.seconds, agreed = self.team.largest(self.progress.seconds + now - self._ticked, signal)
+        self._ticked, self._signal = now, int(agreed)
+        return self.progress.seconds
 
     def _finished(self) -> bool:
         progress, settings = self.progress, self.settings
@@ -169,6 +175,7 @@ class Trainer:
 
     def _save(self) -> None:
         if self.folder and self.progress.steps > self._saved_step:
-            self.folder.save_checkpoint(Checkpoint(self.progress, self.step.state(), self._best))
+            if self.team.leads:
+                self.folder.save_checkpoint(Checkpoint(self.progress, self.step.state(), self._best))
             self._saved_step = self.progress.steps
-        self._saved_at = time.monotonic()
+        self._saved_at = self.progress.seconds

@@ -8,6 +8,9 @@ from torch.optim.adam import adam
 
 from fastkge.models import Model
 from fastkge.settings import Settings
+from fastkge.training.gradients import Gradient, RowGradient
+from fastkge_kernels import Moments, row_adam
+from fastkge_kernels.row_adam.moments import BETA1, BETA2, EPSILON
 
 _ENTITY_ROWS = "entities.rows"
 
@@ -28,12 +31,15 @@ class Adam:
         named = {name: weight for name, weight in model.named_parameters() if weight.numel()}
         self.parameters = list(named.values())
         self.names = list(named)
+        self._backend = model.backend
+        self._moments = [
+            Moments(torch.zeros_like(weight), torch.zeros_like(weight), torch.zeros((), device=weight.device))
+            for weight in self.parameters
+        ]
         self.state = {
-            f"{moment}.{name}": torch.zeros((), device=weight.device)
-            if moment == "steps"
-            else torch.zeros_like(weight)
-            for moment in ("mean", "square", "steps")
-            for name, weight in named.items()
+            f"{field}.{name}": tensor
+            for name, moments in zip(named, self._moments, strict=True)
+            for field, tensor in moments._asdict().items()
         }
         factors = [settings.entity_lr_factor if name == _ENTITY_ROWS else 1.0 for name in named]
         distinct = sorted(set(factors))
@@ -46,27 +52,22 @@ class Adam:
         self._schedule.copy_(torch.outer(rate_factors(self._settings, steps, horizon), self._peak_rates))
 
     @torch.no_grad()
-    def update(self, gradients: Sequence[Tensor], position: Tensor) -> None:
+    def update(self, gradients: Sequence[Gradient], position: Tensor) -> None:
         """One step, at the rates planned for `position` [1] of the epoch."""
         for group, rate in zip(self._groups, self._schedule.index_select(0, position)[0], strict=True):
-            means, squares, steps = (
-                [self.state[f"{moment}.{self.names[index]}"] for index in group]
-                for moment in ("mean", "square", "steps")
-            )
-            adam(
-                [self.parameters[index] for index in group],
-                [gradients[index].contiguous() for index in group],  # the fused kernel ignores strides
-                means,
-                squares,
-                [],
-                steps,
-                fused=True,
-                capturable=rate.is_cuda,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=0.999,
-                lr=rate,
-                weight_decay=0.0,
-                eps=1e-8,
-                maximize=False,
-            )
+            dense = []
+            for index in group:
+                weight, moments, gradient = self.parameters[index], self._moments[index], gradients[index]
+                if isinstance(gradient, RowGradient):
+                    row_adam(weight, moments, *gradient, rate, backend=self._backend)
+                else:
+                    dense.append(
+                        (weight, gradient.contiguous(), *moments)
+                    )  # the fused kernel ignores strides
+            if dense:
+                weights, grads, means, squares, steps = map(list, zip(*dense, strict=True))
+                adam(
+                    weights, grads, means, squares, [], steps,
+                    fused=True, capturable=rate.is_cuda, amsgrad=False, maximize=False,
+                    lr=rate, beta1=BETA1, beta2=BETA2, eps=EPSILON, weight_decay=0.0,
+                )  # fmt: skip

@@ -9,23 +9,27 @@ from torch import Tensor
 
 from fastkge.data import Graph
 from fastkge.models import Model
+from fastkge.team import ALONE, Team
 from fastkge.training.batches import Batches
+from fastkge.training.gradients import Gradient, loss_and_gradients
 from fastkge.training.optimizer import Adam
 
 
 class Step:
     """Call it once for each batch of an epoch, after `begin_epoch`. On CUDA a call replays one graph."""
 
-    def __init__(self, model: Model, graph: Graph) -> None:
+    def __init__(self, model: Model, graph: Graph, team: Team = ALONE) -> None:
         self.model = model
-        self.batches = Batches(graph, model.settings, model.device)
+        self.team = team
+        self.batches = Batches(graph, model.settings, model.device, team)
         self.optimizer = Adam(model, self.batches.per_epoch)
         self.position = torch.zeros(1, dtype=torch.int64, device=model.device)
         self.loss_sum = torch.zeros((), dtype=torch.float64, device=model.device)
         self.loss = torch.zeros((), device=model.device)
-        self.gradients: tuple[Tensor, ...] = ()
+        self.gradients: list[Gradient] = []
         # The other backends may read values back, which a graph cannot hold.
-        self.graphed = model.settings.cuda_graph and model.device.type == "cuda" and model.backend == "triton"
+        capturable = model.device.type == "cuda" and model.backend == "triton" and team.size == 1
+        self.graphed = model.settings.cuda_graph and capturable
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def begin_epoch(self, epoch: int, horizon: int) -> None:
@@ -48,17 +52,14 @@ class Step:
 
     @torch.enable_grad()
     def run(self) -> None:
-        self.gradients = ()  # frees the last step's before this one's are made
-        loss = self.model.unchecked_loss(*self.batches.draw(self.position))
-        self.gradients = torch.autograd.grad(loss, self.optimizer.parameters, materialize_grads=True)
+        self.gradients = []  # frees the last step's before this one's are made
+        batch = self.batches.draw(self.position)
+        self.loss, self.gradients = loss_and_gradients(
+            self.model, self.optimizer.parameters, batch, self.team
+        )
         self.optimizer.update(self.gradients, self.position)
-        self.loss = loss.detach()
         self.loss_sum += self.loss
         self.position += 1
-
-    def gradient_norm(self) -> float:
-        norms = [torch.linalg.vector_norm(gradient, dtype=torch.float64) for gradient in self.gradients]
-        return float(torch.stack(norms).norm())
 
     def state(self) -> dict[str, Tensor]:
         """All that a step changes. The tensors are the live ones, but for the generator's state."""

@@ -18,6 +18,7 @@ TRAINING = {
     "sdformer": {"model": "sdformer", "max_steps": 400},
     "sdformer-per-query": {"candidates": "per-query", "negatives": 100, "mask_known": True, "max_steps": 400},
     "complex-lifted": {"model": "complex", "lift": 16, "negatives": 128, "max_steps": 800},
+    "complex-by-rows": {"model": "complex", "negatives": 128, "row_updates": True, "max_steps": 800},
 }
 
 

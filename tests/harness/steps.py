@@ -17,6 +17,7 @@ _LIFTED = {"lift": 16, "batch_size": 1024, "negatives": 1024}
 STEPS = {
     **{name: preset for name, preset in PRESETS.items() if "paper" in name},
     "sdformer-shared": {"model": "sdformer", "batch_size": 512, "negatives": 1024},
+    "distmult-by-rows": {"model": "distmult", "row_updates": True, **_LIFTED},
     "sdformer-lifted": {"model": "sdformer", "lift": 16, "batch_size": 512, "negatives": 1024},
     **{
         f"{model}-lifted": {"model": model, **_LIFTED}

@@ -154,7 +154,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(tmp_path, monkeypatch, room):
 
 
 def test_weights_are_saved_before_the_final_evaluation(tmp_path, monkeypatch, trained):
-    monkeypatch.setattr(fastkge.Run, "evaluate", lambda run, split: 1 / 0)
+    monkeypatch.setattr(fastkge.Run, "evaluate", lambda run, split, team: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         fastkge.train(ring(), out=tmp_path, **QUICK)
     assert contents(tmp_path)["weights.safetensors"][-64:] == contents(trained)["weights.safetensors"][-64:]

@@ -28,8 +28,9 @@ def signal_at(step, number):
 
 
 @pytest.mark.parametrize("name", ["sdformer", "complex-lifted"])
-def test_a_run_that_signals_stop_resumes_bit_for_bit(name, tmp_path):
-    settings = MODELS[name] | RECIPE
+@pytest.mark.parametrize("rows", [False, True], ids=["dense", "by-rows"])
+def test_a_run_that_signals_stop_resumes_bit_for_bit(name, rows, tmp_path):
+    settings = MODELS[name] | RECIPE | {"row_updates": rows}
     per_epoch = fastkge.train(ring(), out=tmp_path / "whole", **settings).history[0]["steps"]
     handler = signal.getsignal(signal.SIGINT)
     for step, number in [(2, signal.SIGINT), (per_epoch, signal.SIGTERM), (2 * per_epoch + 1, signal.SIGINT)]:

@@ -4,6 +4,7 @@ import torch
 
 from fastkge.presets import PRESETS
 from fastkge.training.batches import Batches
+from fastkge.training.gradients import RowGradient, gradient_norm
 from fastkge.training.step import Step
 from fastkge_export.answers import both_directions
 from tests.harness.capture import NotCapturableError, capture
@@ -20,6 +21,8 @@ RECIPES = {
     "sdformer-no-attention": MODELS["sdformer"] | {"layers": 0},
     "sdformer-no-convolution": MODELS["sdformer"] | {"convolution": False},
     "complex-lifted-1vsall": MODELS["complex-lifted"] | {"candidates": "all", "query_drop": 0.2},
+    "sdformer-rows": MODELS["sdformer"] | {"row_updates": True},
+    "complex-lifted-rows": MODELS["complex-lifted"] | {"row_updates": True},
     "complex-n3": MODELS["complex"] | {"n3": 0.5},
 }
 
@@ -37,9 +40,8 @@ def test_all_backends_give_the_same_loss_and_gradients_with_dropout_on(name):
     for backend in ("reference", "torch", "triton"):
         step = first_step(RECIPES[name] | SAMPLED | {"backend": backend}, umls())
         step()
-        gradients = {
-            f"grad {name}": grad for name, grad in zip(step.optimizer.names, step.gradients, strict=True)
-        }
+        found = [each.values if isinstance(each, RowGradient) else each for each in step.gradients]
+        gradients = {f"grad {name}": grad for name, grad in zip(step.optimizer.names, found, strict=True)}
         results[backend] = {"loss": step.loss, **gradients}
         statistics[backend] = dict(step.model.named_buffers())
     for backend in ("torch", "triton"):
@@ -75,7 +77,7 @@ def test_an_sdformer_step_makes_at_most_60_launches(candidates):
 
 
 @pytest.mark.skipif(DEVICE.type != "cuda", reason="needs a GPU")
-@pytest.mark.parametrize("name", ["sdformer", "complex-lifted"])
+@pytest.mark.parametrize("name", ["sdformer", "complex-lifted", "sdformer-rows"])
 def test_graphed_steps_train_as_ungraphed_ones_do(name):
     losses = []
     for graphed in (False, True):
@@ -120,3 +122,20 @@ def test_masking_knows_the_answers_of_train_and_no_others():
     for head, relation, start, end in zip(batch.heads, batch.relations, *batch.known[:2], strict=True):
         answers = examples[(examples[:, 0] == int(head)) & (examples[:, 1] == int(relation)), 2]
         assert batch.known.entities[start:end].tolist() == sorted(answers)
+
+
+@pytest.mark.parametrize("name", ["sdformer", "complex-lifted", "transe"])
+def test_a_first_step_by_rows_is_the_dense_one_and_later_steps_leave_other_rows_alone(name):
+    def stepped(rows):
+        step = first_step(RECIPES[name] | SAMPLED | {"row_updates": rows, "lr": 0.1}, umls(), "cpu")
+        step()
+        return step
+
+    dense, step = stepped(False), stepped(True)
+    table = step.model.entities.rows
+    assert gradient_norm(step.gradients) == pytest.approx(gradient_norm(dense.gradients))
+    torch.testing.assert_close(table, dense.model.entities.rows, rtol=1e-4, atol=1e-4)
+    before = table.detach().clone()
+    step()
+    touched = step.gradients[step.optimizer.names.index("entities.rows")].ids
+    assert set((table != before).any(1).nonzero().flatten().tolist()) == set(touched.tolist())
