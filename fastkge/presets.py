@@ -17,6 +17,7 @@ _SDFORMER_PAPER = {
     "loss": "sigmoid",
     "label_smoothing": 0.2,
     "entity_lr_factor": 1.0,
+    "row_updates": False,
     "schedule": "constant",
     "epochs": 1000,
     "patience": 30,

@@ -7,7 +7,7 @@ import fastkge
 from fastkge.defaults import fit_to_graph
 from fastkge.presets import PRESETS, load_preset
 from fastkge.settings import parse_settings
-from tests.harness.graphs import ring
+from tests.harness.graphs import random_graph, ring
 
 
 def no_work():
@@ -65,3 +65,11 @@ def test_a_broken_preset_file_is_refused_with_its_line(tmp_path):
 def test_the_docs_name_every_setting_and_preset():
     page = (Path(__file__).parents[1] / "docs" / "settings.md").read_text(encoding="utf-8")
     assert {*fastkge.Settings.model_fields, *PRESETS} <= set(re.findall(r"`([\w-]+)`", page))
+
+
+def test_row_updates_are_chosen_for_a_large_table_but_never_by_a_paper_preset():
+    large = random_graph(200_000, 3, 100, 10)
+    assert fit_to_graph({}, large).row_updates
+    assert not fit_to_graph({}, ring()).row_updates
+    assert not fit_to_graph({"row_updates": False}, large).row_updates
+    assert not fit_to_graph(PRESETS["sdformer-paper-wn18rr"], large).row_updates
