@@ -14,7 +14,7 @@ from fastkge.training.step import Step
 _STEPS = 5
 _KINDS = {
     "Matrix products and convolutions": r"aten::(mm|addmm|bmm|_?embedding_bag.*|.*convolution.*)|mkldnn::.*",
-    "Adam": r"aten::_fused_adam_",
+    "Adam": r"aten::_fused_adamw_",
     "Casts, copies and fills": r"aten::(copy_|cat|fill_|index_select|gather)",
     "Random numbers": r"aten::random_",
     "Other tensor operations": r"aten::.*",

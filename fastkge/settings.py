@@ -78,6 +78,7 @@ class Settings(BaseModel):
     batch_size: PositiveInt = 128
     lr: PositiveFloat = 0.002
     entity_lr_factor: PositiveFloat = 1.0
+    weight_decay: Annotated[float, Field(ge=0)] = 0.0
     row_updates: bool = False
     schedule: Literal["constant", "decay"] = "decay"
     warmup: Share = 0.05
@@ -124,6 +125,8 @@ class Settings(BaseModel):
             raise ValueError("answers=all (KvsAll) needs candidates=all")
         if self.row_updates and self.candidates != "shared":
             raise ValueError("row_updates needs candidates=shared: other candidates touch most of the table")
+        if self.weight_decay * self.lr * max(self.entity_lr_factor, 1) >= 1:
+            raise ValueError("weight_decay times the highest rate must be under 1: lower weight_decay or lr")
         _ = self.lift_plan
         if self.model != "sdformer":
             return self

@@ -24,6 +24,7 @@ def no_work():
         ({"lr": 0}, "lr=0 should be greater than 0"),
         ({"lr": float("nan")}, "lr=nan should be a finite number"),
         ({"hid_drop": 1}, "hid_drop=1 should be less than 1"),
+        ({"weight_decay": 20, "lr": 0.1}, "lower weight_decay or lr"),
         ({"tokens": 3}, "tokens=3 must divide dim=256: use one of 1, 2, 4"),
         ({"heads": 5}, "heads=5 must divide"),
         ({"batch_size": 1}, "batch_size must be at least 2"),

@@ -1,4 +1,4 @@
-"""Fused Adam whose whole state, learning rates included, lives in device tensors."""
+"""Fused AdamW whose whole state, learning rates included, lives in device tensors."""
 
 from collections.abc import Sequence
 
@@ -54,20 +54,21 @@ class Adam:
     @torch.no_grad()
     def update(self, gradients: Sequence[Gradient], position: Tensor) -> None:
         """One step, at the rates planned for `position` [1] of the epoch."""
+        decay = self._settings.weight_decay
         for group, rate in zip(self._groups, self._schedule.index_select(0, position)[0], strict=True):
             dense = []
             for index in group:
                 weight, moments, gradient = self.parameters[index], self._moments[index], gradients[index]
                 if isinstance(gradient, RowGradient):
-                    row_adam(weight, moments, *gradient, rate, backend=self._backend)
+                    row_adam(weight, moments, *gradient, rate, weight_decay=decay, backend=self._backend)
                 else:
-                    dense.append(
-                        (weight, gradient.contiguous(), *moments)
-                    )  # the fused kernel ignores strides
+                    # The fused kernel ignores strides.
+                    dense.append((weight, gradient.contiguous(), *moments))
             if dense:
                 weights, grads, means, squares, steps = map(list, zip(*dense, strict=True))
                 adam(
                     weights, grads, means, squares, [], steps,
                     fused=True, capturable=rate.is_cuda, amsgrad=False, maximize=False,
-                    lr=rate, beta1=BETA1, beta2=BETA2, eps=EPSILON, weight_decay=0.0,
+                    lr=rate, beta1=BETA1, beta2=BETA2, eps=EPSILON,
+                    weight_decay=decay, decoupled_weight_decay=True,
                 )  # fmt: skip

@@ -86,11 +86,12 @@ def test_graphed_steps_train_as_ungraphed_ones_do(name):
     assert losses[1] == pytest.approx(losses[0], rel=1e-3)
 
 
-def test_the_update_is_adams_with_warm_up_decay_and_a_rate_for_entity_rows():
+def test_the_update_is_adamws_with_warm_up_decay_and_a_rate_for_entity_rows():
     settings = MODELS["complex"] | SAMPLED | {"lr": 0.1, "entity_lr_factor": 3.0, "warmup": 0.25}
-    step, twin = (first_step(settings, ring(), "cpu") for _ in range(2))
+    step, twin = (first_step(settings | {"weight_decay": 0.2}, ring(), "cpu") for _ in range(2))
     step.begin_epoch(0, 8)
-    stock = torch.optim.Adam([{"params": [twin.model.relations]}, {"params": [twin.model.entities.rows]}])
+    groups = [{"params": [twin.model.relations]}, {"params": [twin.model.entities.rows]}]
+    stock = torch.optim.AdamW(groups, weight_decay=0.2)
     for factor in [1 / 2, 1, 6 / 7, 5 / 7, 4 / 7, 3 / 7, 2 / 7, 1 / 7]:
         step()
         for weight, gradient in zip(twin.optimizer.parameters, step.gradients, strict=True):
@@ -139,3 +140,16 @@ def test_a_first_step_by_rows_is_the_dense_one_and_later_steps_leave_other_rows_
     step()
     touched = step.gradients[step.optimizer.names.index("entities.rows")].ids
     assert set((table != before).any(1).nonzero().flatten().tolist()) == set(touched.tolist())
+
+
+def test_weight_decay_by_rows_shrinks_the_touched_rows_only():
+    tables = []
+    for decay in (0.0, 0.5):
+        settings = {"row_updates": True, "lr": 0.1, "schedule": "constant", "weight_decay": decay}
+        step = first_step(MODELS["complex"] | SAMPLED | settings, umls(), "cpu")
+        start = step.model.entities.rows.detach().clone()
+        step()
+        tables.append(step.model.entities.rows.detach())
+    touched = step.gradients[step.optimizer.names.index("entities.rows")].ids
+    shrinkage = torch.zeros_like(start).index_copy_(0, touched, 0.05 * start[touched])
+    torch.testing.assert_close(tables[0] - tables[1], shrinkage)

@@ -17,6 +17,7 @@ def row_adam(
     gradients: Tensor,
     rate: Tensor,
     *,
+    weight_decay: float = 0.0,
     backend: Backend = "auto",
 ) -> None:
     """One step, in place, for the rows `ids` [M] of `table` [N, ...], whose gradients are [M, ...].
@@ -25,7 +26,7 @@ def row_adam(
     scalar tensor, so that a CUDA graph can change it. With t = `moments.steps` after its increment:
 
         mean ← β₁ mean + (1 − β₁) g        square ← β₂ square + (1 − β₂) g²
-        row  ← row − rate · mean / (1 − β₁ᵗ) / (√(square / (1 − β₂ᵗ)) + ε)
+        row  ← (1 − rate · weight_decay) row − rate · mean / (1 − β₁ᵗ) / (√(square / (1 − β₂ᵗ)) + ε)
     """
     device, shape = table.device, tuple(table.shape)
     check_tensor("ids", ids, (ids.numel(),), device, torch.int64)
@@ -39,4 +40,4 @@ def row_adam(
     moments.steps.add_(1)
     if ids.numel():
         backends = {"reference": reference, "torch": torch_backend, "triton": triton_backend}
-        backends[resolve_backend(backend, device)].update(table, *moments, ids, gradients, rate)
+        backends[resolve_backend(backend, device)].update(table, *moments, ids, gradients, rate, weight_decay)

@@ -13,13 +13,15 @@ def sum_repeats(ids: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _update(
-    table: Tensor, mean: Tensor, square: Tensor, steps: Tensor, ids: Tensor, gradients: Tensor, rate: Tensor
-) -> None:
+    table: Tensor, mean: Tensor, square: Tensor, steps: Tensor,
+    ids: Tensor, gradients: Tensor, rate: Tensor, decay: float,
+) -> None:  # fmt: skip
     rows, gradient = sum_repeats(ids, gradients.to(table.dtype))
     weights, means, squares = (each.index_select(0, rows) for each in (table, mean, square))
     mean.index_copy_(0, rows, means.lerp_(gradient, 1 - BETA1))
     square.index_copy_(0, rows, squares.mul_(BETA2).addcmul_(gradient, gradient, value=1 - BETA2))
     count = float(steps)
+    weights.mul_(1 - float(rate) * decay)
     spread = squares.div_(1 - BETA2**count).sqrt_().add_(EPSILON)
     table.index_copy_(0, rows, weights.addcdiv_(means, spread, value=-float(rate) / (1 - BETA1**count)))
 

@@ -4,7 +4,7 @@ from fastkge_kernels import Moments, row_adam
 from tests.harness.cases import Case
 
 
-def case(name, shape, count, steps=3, **options):
+def case(name, shape, count, steps=3, decay=0.1, **options):
     def inputs():
         return {
             "table": torch.randn(shape),
@@ -21,9 +21,8 @@ def case(name, shape, count, steps=3, **options):
         table, *moments = (
             inputs[name].clone(memory_format=torch.contiguous_format) for name in ("table", *Moments._fields)
         )
-        row_adam(
-            table, Moments(*moments), inputs["ids"], inputs["gradients"], inputs["rate"], backend=backend
-        )
+        update = inputs["ids"], inputs["gradients"], inputs["rate"]
+        row_adam(table, Moments(*moments), *update, weight_decay=decay, backend=backend)
         return table - inputs["table"], *moments
 
     return Case(f"row_adam-{name}", inputs, call, precisions=("fp32",), **options)
@@ -32,7 +31,7 @@ def case(name, shape, count, steps=3, **options):
 SMALL = [
     case("odd", (41, 13), 70, traced=True),
     case("bias", (300,), 150),
-    case("wide", (9, 200), 11, steps=5000),
+    case("wide", (9, 200), 11, steps=5000, decay=0.0),
     case("first-step-one-row", (1, 16), 1, steps=0),
 ]
 REAL = [case("lifted", (200_000, 16), 3072)]

@@ -10,21 +10,21 @@ from fastkge_kernels.row_adam.moments import BETA1, BETA2, EPSILON
 
 def update_rows(
     table: Tensor, mean: Tensor, square: Tensor, steps: Tensor,
-    sorted_ids: Tensor, order: Tensor, gradients: Tensor, rate: Tensor,
+    sorted_ids: Tensor, order: Tensor, gradients: Tensor, rate: Tensor, decay: float,
 ) -> None:  # fmt: skip
     count, width = len(order), table.shape[1:].numel()
     columns = min(triton.next_power_of_2(width), 128)
     places = min(512 // columns, 128)
     launch(
         row_adam_update, (triton.cdiv(count, places), triton.cdiv(width, columns)), table.device,
-        table, mean, square, steps, sorted_ids, order, gradients, rate, count, len(table),
+        table, mean, square, steps, sorted_ids, order, gradients, rate, decay, count, len(table),
         width, places, columns, BETA1, BETA2, EPSILON,
     )  # fmt: skip
 
 
 @triton.jit(do_not_specialize=["count", "table_rows"])
 def row_adam_update(
-    table, mean, square, steps, sorted_ids, order, gradients, rate, count, table_rows,
+    table, mean, square, steps, sorted_ids, order, gradients, rate, decay, count, table_rows,
     WIDTH: tl.constexpr, PLACES: tl.constexpr, COLUMNS: tl.constexpr,
     BETA1: tl.constexpr, BETA2: tl.constexpr, EPSILON: tl.constexpr,
 ):  # fmt: skip
@@ -50,8 +50,9 @@ def row_adam_update(
     t = tl.load(steps).to(tl.float64)
     first = (1 - tl.exp(t * tl.log(tl.full((), BETA1, tl.float64)))).to(tl.float32)
     second = (1 - tl.exp(t * tl.log(tl.full((), BETA2, tl.float64)))).to(tl.float32)
-    change = tl.load(rate) / first * means / (tl.sqrt(squares / second) + EPSILON)
-    weights = tl.load(table + cells, inside, 0.0) - change
+    step_size = tl.load(rate)
+    change = step_size / first * means / (tl.sqrt(squares / second) + EPSILON)
+    weights = tl.load(table + cells, inside, 0.0) * (1 - step_size * decay) - change
     # Where a tile has fewer cells than threads, several hold the same cell: all must read before one writes.
     tl.debug_barrier()
     tl.store(mean + cells, means, inside)
