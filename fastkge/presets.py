@@ -5,9 +5,19 @@ from pathlib import Path
 from typing import Any
 
 from fastkge.errors import UserError
+from fastkge.settings import MODEL_NAMES
 
-# Li et al. (2024) do not say how long they trained, so these run until validation stops improving.
+# Neither paper says at which epoch it stopped, so these run until validation stops improving.
+_PAPER = {
+    "entity_lr_factor": 1.0,
+    "weight_decay": 0.0,
+    "row_updates": False,
+    "schedule": "constant",
+    "patience": 30,
+    "validation_triples": 50_000,
+}
 _SDFORMER_PAPER = {
+    **_PAPER,
     "model": "sdformer",
     "dim": 256,
     "layers": 4,
@@ -16,12 +26,7 @@ _SDFORMER_PAPER = {
     "mask_known": True,
     "loss": "sigmoid",
     "label_smoothing": 0.2,
-    "entity_lr_factor": 1.0,
-    "row_updates": False,
-    "schedule": "constant",
     "epochs": 1000,
-    "patience": 30,
-    "validation_triples": 50_000,
 }
 _TABLE_3_COLUMNS = ("batch_size", "lr", "emb_drop", "feat_drop", "hid_drop", "tokens", "heads")
 _TABLE_3 = {
@@ -35,14 +40,47 @@ _TABLE_3 = {
     "sdformer-minus-paper-wn18": (256, 0.00125, 0.3, 0.2, 0.3, 4, 4),
 }
 
+# Cai et al. (2024) give the network, the epochs and a grid of rates, but no loss, batch or negatives.
+_LIFTNET_PAPER = {
+    **_PAPER,
+    "lift": 16,
+    "dim": 512,
+    "reciprocal": False,
+    "lr": 0.01,
+    "epochs": 500,
+    "batch_size": 1024,
+    "negatives": 1024,
+    "mask_known": False,
+    "label_smoothing": 0.0,
+    "query_drop": 0.0,
+}
+
+# In the minutes that 2 cores allow, more epochs of a lighter encoder beat fewer of the paper's.
+_LIGHT_SDFORMER = {"model": "sdformer", "layers": 1, "filters": 2, "attention_drop": 0.0, "feat_drop": 0.0}
+_WORDNET_SDFORMER = {**_LIGHT_SDFORMER, "tokens": 2, "heads": 2, "negatives": 4096, "entity_lr_factor": 3.0}
+_UMLS_DISTANCE = {"lift": 16, "dim": 128, "distance": "l1", "lr": 0.04, "entity_lr_factor": 1.0}
+
 PRESETS: dict[str, dict[str, object]] = {
-    name: {
-        **_SDFORMER_PAPER,
-        **dict(zip(_TABLE_3_COLUMNS, row, strict=True)),
-        # 2×4 is the best single size in the paper's Table 9.
-        "kernel_sizes": "2x4" if "minus" in name else "1x9,2x4,3x3",
-    }
-    for name, row in _TABLE_3.items()
+    **{
+        name: {
+            **_SDFORMER_PAPER,
+            **dict(zip(_TABLE_3_COLUMNS, row, strict=True)),
+            # 2×4 is the best single size in the paper's Table 9.
+            "kernel_sizes": "2x4" if "minus" in name else "1x9,2x4,3x3",
+        }
+        for name, row in _TABLE_3.items()
+    },
+    **{f"ln-{model}-paper": {**_LIFTNET_PAPER, "model": model} for model in MODEL_NAMES[1:]},
+    "sdformer-fb15k-237": {**_LIGHT_SDFORMER, "entity_lr_factor": 1.0, "weight_decay": 0.5, "epochs": 9},
+    "sdformer-wn18rr": {**_WORDNET_SDFORMER, "lr": 0.003, "epochs": 16},
+    "sdformer-wn18": {**_WORDNET_SDFORMER, "lr": 0.003, "hid_drop": 0.1, "weight_decay": 0.1, "epochs": 7},
+    "ln-sdformer-fb15k-237": {
+        **_LIGHT_SDFORMER,
+        **{"lift": 16, "lr": 0.004, "entity_lr_factor": 6.0, "weight_decay": 0.1, "epochs": 5},
+        **{"emb_drop": 0.0, "hid_drop": 0.1},
+    },
+    "ln-transe-umls": {**_UMLS_DISTANCE, "model": "transe", "batch_size": 256},
+    "ln-transh-umls": {**_UMLS_DISTANCE, "model": "transh", "batch_size": 256, "epochs": 60},
 }
 
 
