@@ -44,7 +44,7 @@ def describe_machine() -> dict[str, Any]:
 class Recorder:
     def __init__(self, path: Path, machine: dict[str, Any], rows: dict[str, Row]) -> None:
         self._path, self._machine, self._rows = path, machine, rows
-        self._commit = _commit()
+        self._commit = describe_commit()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
@@ -61,7 +61,7 @@ class Recorder:
         return report
 
 
-def _commit() -> str:
+def describe_commit() -> str:
     """`unknown` in a copy of the files that is no repository."""
     command = "git describe --always --dirty"
     done = subprocess.run(command, shell=True, cwd=Path(__file__).parent, capture_output=True, text=True)

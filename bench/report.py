@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bench import results_file
+from bench.markdown import replace_results, table
 from bench.results_file import Results, Row
 from bench.targets import MAIN, OTHERS, Goal, Target, best, judge
 
-START, END = "<!-- results -->", "<!-- /results -->"
 PAGE = Path(__file__).parent.parent / "docs" / "speed.md"
 NOT_MEASURED = "not measured"
 SUBJECTS = {
@@ -60,7 +60,7 @@ def _targets(targets: Sequence[Target], files: Sequence[Results], gpu: bool) -> 
                 "; ".join(dict.fromkeys(_verdict(goal, target, file) for goal in each))
                 for target, each in zip(targets, goals, strict=True)
             ]
-    return _table(columns)
+    return table(columns)
 
 
 def _verdict(goal: Goal, target: Target, file: Results) -> str:
@@ -117,8 +117,8 @@ def _subject(file: Results, subject: str) -> str:
         for outcome in ("skipped", "failed")
         if outcome in row and key.split()[0] == subject
     }
-    table = _table({heading: cells for heading, cells in columns.items() if any(cells)}) if lines else ""
-    return "\n".join([table, "", *sorted(gaps)]).strip()
+    body = table({heading: cells for heading, cells in columns.items() if any(cells)}) if lines else ""
+    return "\n".join([body, "", *sorted(gaps)]).strip()
 
 
 def _line(work: str, contenders: dict[str, Row]) -> dict[str, str]:
@@ -157,11 +157,6 @@ def _count(count: float, /) -> str:
     return f"{count:.0f}"
 
 
-def _table(columns: dict[str, list[str]]) -> str:
-    rows = [list(columns), ["---"] * len(columns), *zip(*columns.values(), strict=True)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
-
-
 def plot(files: Sequence[Results], path: Path) -> None:
     """A panel for each machine: the speed over the baseline's for each main target, with the goal marked."""
     from matplotlib.figure import Figure
@@ -196,12 +191,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if options.print:
         print(render(files))
         return
-    page = options.page.read_text(encoding="utf-8") if options.page.exists() else ""
-    before, _, rest = page.partition(START)
-    _, found, after = rest.partition(END)
-    if not found:
-        parser.error(f"{options.page} must hold {START} and then {END}")
-    options.page.write_text(f"{before}{START}\n{render(files)}\n{END}{after}", encoding="utf-8")
+    replace_results(options.page, render(files))
     plot(files, options.page.with_suffix(".png"))
 
 

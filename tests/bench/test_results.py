@@ -4,6 +4,7 @@ from pathlib import Path
 
 import fastkge
 from bench import report, results_file, workloads
+from bench.markdown import END, START
 from bench.results_file import Results
 from bench.targets import MAIN, OTHERS
 
@@ -47,9 +48,9 @@ def test_targets_are_judged_against_the_fastest_baseline_and_nothing_unmeasured_
 def test_the_report_replaces_only_what_stands_between_the_markers(tmp_path):
     results, page = Results(MACHINE, PEAKS, ROWS), tmp_path / "speed.md"
     results_file.write(results, tmp_path / "cpu.json")
-    page.write_text(f"before\n{report.START}\nstale\n{report.END}\nafter\n", encoding="utf-8")
+    page.write_text(f"before\n{START}\nstale\n{END}\nafter\n", encoding="utf-8")
     report.main([str(tmp_path / "cpu.json"), "--page", str(page)])
-    expected = f"before\n{report.START}\n{report.render([results])}\n{report.END}\nafter\n"
+    expected = f"before\n{START}\n{report.render([results])}\n{END}\nafter\n"
     assert page.read_text(encoding="utf-8") == expected
     assert page.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
 

@@ -1,0 +1,1 @@
+"""Accuracy runs: the papers' figures beside ours."""
