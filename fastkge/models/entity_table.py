@@ -31,7 +31,7 @@ class EntityTable(nn.Module):
             nn.init.xavier_normal_(self.rows)
 
     def forward(
-        self, ids: Tensor | None, backend: Backend, precision: Precision, gather: Gather | None
+        self, ids: Tensor | None, backend: Backend, precision: Precision, gather: Gather | None = None
     ) -> Tensor:
         """[M, width] for the ids [M], or the whole table."""
         rows: Tensor = self.rows
