@@ -37,7 +37,8 @@ def fit_to_graph(chosen: Mapping[str, object], graph: Graph) -> Settings:
         defaults |= {"label_smoothing": 0.1, "mask_known": not (small or large)}
     if given.row_updates if "row_updates" in chosen else large and given.candidates == "shared":
         # Dense Adam moves a rarely touched row further for each gradient; a higher rate makes up for it.
-        defaults |= {"row_updates": True, "entity_lr_factor": min(2.5 * defaults["entity_lr_factor"], 5.0)}
+        factor = defaults["entity_lr_factor"]
+        defaults |= {"row_updates": True, "entity_lr_factor": max(factor, min(2.5 * factor, 5.0))}
     if given.max_steps:
         defaults["epochs"] = given.max_steps  # an epoch has at least one step
     return parse_settings({**defaults, **chosen})
@@ -46,6 +47,9 @@ def fit_to_graph(chosen: Mapping[str, object], graph: Graph) -> Settings:
 def _recipe(given: Settings, small: bool, sparse: bool) -> dict[str, Any]:
     """The rates and the regularisation."""
     bilinear = given.model in ("distmult", "complex")
+    if given.model == "sdformer" and given.lift:
+        dropout = {"emb_drop": 0.0, "feat_drop": 0.1, "hid_drop": 0.1}
+        return {"lr": 0.004, "entity_lr_factor": 6.0, "weight_decay": 0.1, **dropout}
     if given.model == "sdformer":
         dropout = {"emb_drop": 0.1, "feat_drop": 0.1, "hid_drop": 0.3}
         return {"lr": 0.002, "entity_lr_factor": 4.0 if sparse else 2.0, "weight_decay": 0.3, **dropout}

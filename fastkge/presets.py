@@ -71,14 +71,10 @@ PRESETS: dict[str, dict[str, object]] = {
         for name, row in _TABLE_3.items()
     },
     **{f"ln-{model}-paper": {**_LIFTNET_PAPER, "model": model} for model in MODEL_NAMES[1:]},
-    "sdformer-fb15k-237": {**_LIGHT_SDFORMER, "entity_lr_factor": 1.0, "weight_decay": 0.5, "epochs": 9},
-    "sdformer-wn18rr": {**_WORDNET_SDFORMER, "lr": 0.003, "epochs": 16},
-    "sdformer-wn18": {**_WORDNET_SDFORMER, "lr": 0.003, "hid_drop": 0.1, "weight_decay": 0.1, "epochs": 7},
-    "ln-sdformer-fb15k-237": {
-        **_LIGHT_SDFORMER,
-        **{"lift": 16, "lr": 0.004, "entity_lr_factor": 6.0, "weight_decay": 0.1, "epochs": 5},
-        **{"emb_drop": 0.0, "hid_drop": 0.1},
-    },
+    "sdformer-fb15k-237": {**_LIGHT_SDFORMER, "entity_lr_factor": 1.0, "weight_decay": 0.5, "epochs": 20},
+    "sdformer-wn18rr": {**_WORDNET_SDFORMER, "lr": 0.003, "weight_decay": 0.4, "epochs": 32},
+    "sdformer-wn18": {**_WORDNET_SDFORMER, "lr": 0.003, "hid_drop": 0.1, "weight_decay": 0.2, "epochs": 14},
+    "ln-sdformer-fb15k-237": {**_LIGHT_SDFORMER, "lift": 16, "epochs": 12},
     "ln-transe-umls": {**_UMLS_DISTANCE, "model": "transe", "batch_size": 256},
     "ln-transh-umls": {**_UMLS_DISTANCE, "model": "transh", "batch_size": 256, "epochs": 60},
 }

@@ -99,16 +99,11 @@ def test_the_start_of_training_reports_the_graphs_flaws(caplog):
     assert "3 of test" in caplog.text
 
 
+@pytest.mark.parametrize("lift", [None, 16])
 @pytest.mark.parametrize(
-    ("settings", "floor"),
-    [
-        ({"model": "complex"}, 0.85),
-        ({"model": "distmult", "lift": 16}, 0.7),
-        ({"model": "transe", "lift": 16}, 0.6),
-        ({"model": "transh"}, 0.7),
-        (SMALL_SDFORMER | {"dim": 64, "lr": 0.01}, 0.6),
-    ],
-    ids=["complex", "distmult-lifted", "transe-lifted", "transh", "sdformer"],
+    ("model", "floor"),
+    [("sdformer", 0.75), ("transe", 0.7), ("transh", 0.7), ("distmult", 0.8), ("complex", 0.85)],
 )
-def test_a_few_epochs_on_umls_reach_a_floor(settings, floor):
-    assert fastkge.train(umls(), **settings, epochs=4, evaluate=False).evaluate("valid")["mrr"] > floor
+def test_each_models_default_passes_a_floor_on_umls_in_a_few_epochs(model, floor, lift):
+    run = fastkge.train(umls(), model=model, lift=lift, epochs=3, evaluate=False)
+    assert run.evaluate("valid")["mrr"] > floor
