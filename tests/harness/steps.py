@@ -16,6 +16,7 @@ from tests.harness.graphs import build, random_graph
 _LIFTED = {"lift": 16, "batch_size": 1024, "negatives": 1024}
 STEPS = {
     **{name: preset for name, preset in PRESETS.items() if "paper" in name},
+    "sdformer-light": {**PRESETS["sdformer-wn18rr"], "batch_size": 512},
     "sdformer-shared": {"model": "sdformer", "batch_size": 512, "negatives": 1024},
     "distmult-by-rows": {"model": "distmult", "row_updates": True, **_LIFTED},
     "sdformer-lifted": {"model": "sdformer", "lift": 16, "batch_size": 512, "negatives": 1024},
