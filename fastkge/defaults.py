@@ -37,8 +37,7 @@ def fit_to_graph(chosen: Mapping[str, object], graph: Graph) -> Settings:
         defaults |= {"label_smoothing": 0.1, "mask_known": not (small or large)}
     if given.row_updates if "row_updates" in chosen else large and given.candidates == "shared":
         # Dense Adam moves a rarely touched row further for each gradient; a higher rate makes up for it.
-        factor = defaults["entity_lr_factor"]
-        defaults |= {"row_updates": True, "entity_lr_factor": max(factor, min(2.5 * factor, 5.0))}
+        defaults |= {"row_updates": True, "entity_lr_factor": 1.5 * defaults["entity_lr_factor"]}
     if given.max_steps:
         defaults["epochs"] = given.max_steps  # an epoch has at least one step
     return parse_settings({**defaults, **chosen})

@@ -75,6 +75,15 @@ PRESETS: dict[str, dict[str, object]] = {
     "sdformer-wn18rr": {**_WORDNET_SDFORMER, "lr": 0.003, "weight_decay": 0.4, "epochs": 32},
     "sdformer-wn18": {**_WORDNET_SDFORMER, "lr": 0.003, "hid_drop": 0.1, "weight_decay": 0.2, "epochs": 14},
     "ln-sdformer-fb15k-237": {**_LIGHT_SDFORMER, "lift": 16, "epochs": 12},
+    "ln-complex-fb15k-237": {
+        "model": "complex",
+        "lift": 16,
+        "dim": 128,
+        "query_drop": 0.3,
+        "entity_lr_factor": 1.0,
+        "weight_decay": 0.3,
+        "epochs": 20,
+    },
     "ln-transe-umls": {**_UMLS_DISTANCE, "model": "transe", "batch_size": 256},
     "ln-transh-umls": {**_UMLS_DISTANCE, "model": "transh", "batch_size": 256, "epochs": 60},
 }

@@ -43,7 +43,7 @@ ROWS = {
     "ln-transe-fb15k-237": Row(FB, _lifted("transe", epochs=24), 0.205, 0.31),
     "ln-transh-fb15k-237": Row(FB, _lifted("transh", epochs=20), 0.235, 0.31),
     "ln-distmult-fb15k-237": Row(FB, _lifted("distmult", epochs=18), 0.245, 0.31),
-    "ln-complex-fb15k-237": Row(FB, _lifted("complex", epochs=18), 0.266, 0.31),
+    "ln-complex-fb15k-237": Row(FB, {"preset": "ln-complex-fb15k-237"}, 0.266, 0.31),
     "ln-transe-wn18rr": Row(WN, _lifted("transe", dim=128), 0.164, 0.164),
     "ln-transh-wn18rr": Row(WN, _lifted("transh", dim=128), 0.174, 0.174),
     "ln-distmult-wn18rr": Row(WN, _lifted("distmult"), 0.246, 0.246),
@@ -55,7 +55,7 @@ ROWS = {
     # Plain tables with as many parameters as the lifted ones, and the same epochs.
     "narrow-transe-fb15k-237": Row(FB, {"model": "transe", "dim": 32, "epochs": 24}),
     "narrow-distmult-fb15k-237": Row(FB, {"model": "distmult", "dim": 32, "epochs": 18, "n3": 0.02}),
-    "narrow-complex-fb15k-237": Row(FB, {"model": "complex", "dim": 32, "epochs": 18, "n3": 0.02}),
+    "narrow-complex-fb15k-237": Row(FB, {"model": "complex", "dim": 20, "epochs": 20, "n3": 0.02}),
     "narrow-complex-wn18rr": Row(WN, {"model": "complex", "dim": 16, "lr": 0.04, "n3": 0.05}),
     "default-ln-distmult-fb15k-237": Row(FB, _lifted("distmult"), 0.245, 0.245),
     "by-rows-ln-distmult-fb15k-237": Row(FB, _lifted("distmult", row_updates=True)),
