@@ -50,6 +50,9 @@ def multiply(
     (rows, depth), columns = left.shape, right.shape[1]
     limits = device_limits(left.device)
     block_m, block_n, block_k = (128, 128, 64) if bf16 else (128, 64, 32)
+    if depth % 16:
+        # Unaligned rows are loaded element by element, and a pointer for each would spill a deep tile.
+        block_k = 32
     tiles = triton.cdiv(rows, block_m) * triton.cdiv(columns, block_n)
     # Each split writes a whole float32 tile, which a few steps of depth must pay for.
     wanted = max(1, limits.multiprocessors // tiles) if split else 1
