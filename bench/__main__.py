@@ -1,6 +1,7 @@
 """Run the benchmarks and write a results file. Other arguments go to pytest.
 
-With a selection, such as `-k test_steps` or `-m target`, the new rows are merged into the existing file.
+With a selection, such as `-k test_steps` or `--targets-only`, the new rows are merged into the existing file.
+`--eager-only` leaves out torch.compile, and `--tiny` runs one tiny row of each suite.
 """
 
 import argparse
@@ -23,6 +24,8 @@ def main() -> int:
     name = "-".join(re.findall(r"[a-z0-9]+", re.sub(r"\(\w+\)", "", machine["name"].lower())))
     path = options.out or results_file.FOLDER / f"{name}.json"
     rows = {}
+    if "--tiny" in others and not options.out:
+        parser.error("--tiny measures nothing worth keeping: give --out")
     if (others or options.targets_only) and path.exists():
         earlier = results_file.read(path)
         if earlier.machine != machine:

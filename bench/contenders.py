@@ -6,16 +6,24 @@ dense-adam                   the product with row_updates=false
 reference                    the product on its reference backend: the equations in eager PyTorch
 baseline-PRECISION-MODE      bench/baseline, eager or compiled; on a GPU a step is one CUDA graph
 ungraphed-PRECISION-eager    the baseline's step on a GPU without the graph
-predictor, pykeen            the ONNX export, and PyKEEN
+fastkge-fp32                 the same with precision=fp32, where the default is int16
+predictor                    the ONNX export
+pykeen, biggraph             PyKEEN and PyTorch-BigGraph
 """
+
+from collections.abc import Callable
+from functools import partial
+from itertools import count
 
 import pytest
 import torch
 
 import fastkge
 from bench.baseline.training import Step as BaselineStep
+from bench.measure import Entry
 from bench.roofline import TRAINING
-from bench.workloads import Chosen, baseline_model
+from bench.workloads import Chosen, baseline_model, product_model
+from fastkge.training.step import Step
 from tests.harness.devices import DEVICE
 
 ON_GPU = DEVICE.type == "cuda"
@@ -24,6 +32,7 @@ PRECISIONS = ("bf16", "fp32") if TRAINING == "bf16" else ("fp32",)
 EAGER = ["fastkge", "reference", *(f"baseline-{precision}-eager" for precision in PRECISIONS)]
 COMPILED = [f"baseline-{precision}-compiled" for precision in PRECISIONS]
 UNGRAPHED = ["fastkge-ungraphed", *(f"ungraphed-{each}-eager" for each in PRECISIONS)] if ON_GPU else []
+UNROUNDED = ["fastkge-fp32"] if TRAINING == "int16" else []
 FLOAT32 = ["fastkge", "reference", "baseline-fp32-eager"]
 
 
@@ -66,5 +75,26 @@ def baseline_step(contender: str, chosen: Chosen, graph: fastkge.Graph) -> Basel
         compiled=mode == "compiled",
         graphed=ON_GPU and kind == "baseline",
     )
-    step.begin_epoch()
     return step
+
+
+def step_entry(contender: str, chosen: Chosen, graph: fastkge.Graph) -> Entry:
+    """Steps, for as many epochs as it takes."""
+    skip_large_step(contender, chosen)
+    step: Step | BaselineStep
+    if is_product(contender):
+        step = ours = Step(product_model(chosen, graph, contender), graph)
+        per_epoch, release = ours.batches.per_epoch, ours.buffers.release
+        begin: Callable[[], None] = partial(ours.begin_epoch, 0, per_epoch)
+    else:
+        step = theirs = baseline_step(contender, chosen, graph)
+        per_epoch, release, begin = theirs.per_epoch, None, theirs.begin_epoch
+    begin()
+    done = count(1)
+
+    def call() -> None:
+        step()
+        if next(done) % per_epoch == 0:
+            begin()
+
+    return Entry(call, release=release, graphed=step.graphed, check=lambda: bool(step.loss_sum.isfinite()))

@@ -1,25 +1,27 @@
-"""Time and peak memory of one contender at one piece of work, written into its row of the results."""
+"""Time and peak memory of the contenders at one piece of work, written into their rows of the results."""
 
 import ctypes
 import os
 import platform
 import re
+import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+import pytest
 import torch
 from pytest_benchmark.fixture import BenchmarkFixture
 
 from bench.results_file import Row
-from bench.roofline import Cost, lap, synchronize
+from bench.roofline import Cost, lap
 from tests.harness.devices import DEVICE
 
-# Fewer than the 266 steps of an epoch of FB15k-237 at batch 2,048, after which a step has no batch.
-_MOST_ROUNDS = 100
+_MOST_CALLS = 20  # in a turn
+_QUICK = 0.3  # seconds; a quicker call gets an untimed one first, since others have filled the caches
 # A process inherits its parent's peak resident size, so a small parent starts it.
 _SMALL_PARENT = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
@@ -28,71 +30,116 @@ _SMALL_PARENT = (
 )
 
 
+class Entry(NamedTuple):
+    """A contender that is ready to be timed."""
+
+    call: Callable[[], object]
+    first: Callable[[], object] | None = None  # compiles, in place of a first long call
+    release: Callable[[], object] | None = None  # frees the buffers that it keeps from call to call
+    graphed: bool = False  # a replay allocates nothing: a graph's memory is that of its capture
+    clocked: bool = False  # the call is another process, and returns the seconds that count
+    check: Callable[[], bool] = lambda: True  # that the work came out right
+
+
 class Measure:
-    def __init__(self, benchmark: BenchmarkFixture, row: Row, decides_target: bool) -> None:
-        self._benchmark = benchmark
-        self._decides_target = decides_target
-        self.row = row
+    def __init__(self, benchmark: BenchmarkFixture, rows: dict[str, Row], rounds: int, turn: float) -> None:
+        self._benchmark, self._rounds, self._turn = benchmark, rounds, turn
+        self.rows = rows
 
-    def repeated(self, call: Callable[[], object], cost: Cost, *, graphed: bool = False) -> None:
-        """The median of some calls. The first, which compiles, is recorded on its own."""
-        with self._peak_memory():
-            self.row["first_seconds"] = took = lap(call)
-        if not graphed:  # a replay allocates nothing: a graph's memory is that of its capture
-            with self._peak_memory():
-                took = lap(call)
-        seconds = 2.0 if self._decides_target and DEVICE.type == "cpu" else 0.3
-        fewest = 3 if self._decides_target or took < 0.5 else 1
-        rounds = _MOST_ROUNDS if graphed else min(_MOST_ROUNDS, max(fewest, round(seconds / took)))
-        self._time(call, cost, rounds)
+    def race(
+        self, contenders: Iterable[str], enter: Callable[[str], Entry], cost: Cost | None, brief: bool = True
+    ) -> None:
+        """Time the contenders in turns, so that all meet the same moods of the machine.
 
-    def once(self, call: Callable[[], object], cost: Cost) -> None:
-        """For long work. The caller has run whatever compiles."""
-        with self._peak_memory():
-            self._time(call, cost, 1)
+        The first is the product, whose calls are pytest-benchmark's. If `brief`, the reference gets one turn.
+        """
+        entries, took = {}, {}
+        for name in contenders:
+            row: Row = self.rows.setdefault(name, {})
+            try:
+                entry = enter(name)
+                took[name], entries[name] = _warm_up(entry, row), entry
+            except pytest.skip.Exception as reason:
+                self.rows[name] = {"skipped": str(reason)}
+            except Exception as error:
+                if not entries:
+                    raise
+                self.rows[name] = {"failed": " ".join(repr(error).split())[:200]}
+        calls = {name: max(1, min(_MOST_CALLS, round(self._turn / took[name]))) for name in entries}
+        times: dict[str, list[float]] = {name: [] for name in entries}
+        product, *rivals = entries
 
-    def process(self, arguments: list[str], rounds: int = 1) -> None:
+        def before_each_call() -> None:
+            if len(times[product]) % calls[product]:
+                return
+            for name in (*rivals, product):
+                if brief and name == "reference" and times[name]:
+                    continue
+                if took[name] < _QUICK:
+                    entries[name].call()
+                times[name] += [_seconds(entries[name]) for _ in range(0 if name == product else calls[name])]
+
+        def product_call() -> None:
+            times[product].append(_seconds(entries[product]))
+
+        self._benchmark.pedantic(product_call, setup=before_each_call, rounds=self._rounds * calls[product])
+        for name, laps in times.items():
+            low, median, high = statistics.quantiles(laps, method="inclusive") if len(laps) > 1 else laps * 3
+            self.rows[name] |= {"seconds": median, "iqr": high - low, "calls": len(laps)}
+            self.rows[name] |= {"roofline": cost.seconds() / median} if cost else {}
+            assert entries[name].check(), name
+        self._benchmark.extra_info.update(self.rows)
+        assert not [row for row in self.rows.values() if "failed" in row]
+
+    def process(self, arguments: list[str], rounds: int) -> None:
         """A whole Python process, start-up included. Its peak memory is its largest resident size."""
-        command = [sys.executable, *arguments]
+        row, laps = self.rows.setdefault("fastkge", {}), []
 
         def watched() -> None:
-            self.row["peak_bytes"] = int(output([sys.executable, "-c", _SMALL_PARENT, *command]))
+            row["peak_bytes"] = int(output([sys.executable, "-c", _SMALL_PARENT, sys.executable, *arguments]))
 
-        if rounds == 1:
-            self._time(watched, None, 1)
-        else:
-            watched()
-            self._time(lambda: output(command), None, rounds)
+        self._benchmark.pedantic(lambda: laps.append(lap(watched)), rounds=min(rounds, 2 * self._rounds - 1))
+        row |= {"seconds": statistics.median(laps), "calls": len(laps)}
 
-    def _time(self, call: Callable[[], object], cost: Cost | None, rounds: int) -> None:
-        def finished() -> None:
-            call()
-            synchronize()
 
-        benchmark: Any = self._benchmark
-        synchronize()
-        benchmark.pedantic(finished, rounds=rounds)
-        stats = benchmark.stats.stats
-        self.row |= {"seconds": stats.median, "iqr": stats.iqr, "rounds": rounds}
-        if cost:
-            self.row["roofline"] = cost.seconds() / stats.median
+def _seconds(entry: Entry) -> float:
+    if not entry.clocked:
+        return lap(entry.call)
+    seconds = entry.call()
+    assert isinstance(seconds, float)
+    return seconds
 
-    @contextmanager
-    def _peak_memory(self) -> Iterator[None]:
-        """The most memory in use above that at the start: of CUDA tensors, or the resident size on Linux."""
-        if DEVICE.type == "cuda":
-            torch.cuda.reset_peak_memory_stats()
-            before = torch.cuda.memory_allocated()
-            yield
-            self.row["peak_bytes"] = torch.cuda.max_memory_allocated() - before
-        elif platform.libc_ver()[0] == "glibc":
-            ctypes.CDLL(None).malloc_trim(0)  # or freed memory would be reused unseen
-            Path("/proc/self/clear_refs").write_text("5", encoding="ascii")  # resets the peak
-            before = _peak_resident_bytes()
-            yield
-            self.row["peak_bytes"] = max(0, _peak_resident_bytes() - before)
-        else:
-            yield
+
+def _warm_up(entry: Entry, row: Row) -> float:
+    """Record the first call, which compiles, and the memory of the second. Returns how long that took."""
+    if entry.clocked:
+        return float("inf")
+    with _peak_memory(row):
+        row["first_seconds"] = lap(entry.first or entry.call)
+    if entry.graphed:
+        return lap(entry.call)
+    if entry.release:
+        entry.release()
+    with _peak_memory(row):
+        return lap(entry.call)
+
+
+@contextmanager
+def _peak_memory(row: Row) -> Iterator[None]:
+    """The most memory in use above that at the start: of CUDA tensors, or the resident size on Linux."""
+    if DEVICE.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        yield
+        row["peak_bytes"] = torch.cuda.max_memory_allocated() - before
+    elif platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)  # or freed memory would be reused unseen
+        Path("/proc/self/clear_refs").write_text("5", encoding="ascii")  # resets the peak
+        before = _peak_resident_bytes()
+        yield
+        row["peak_bytes"] = max(0, _peak_resident_bytes() - before)
+    else:
+        yield
 
 
 def output(command: list[str], **environment: str) -> str:

@@ -1,50 +1,43 @@
 """Where the time of a CPU step goes: `python -m bench.profile_step WORK ...`, for works of `test_steps`."""
 
-import re
 import sys
+import time
 from collections import Counter
+from typing import Any
+from unittest import mock
 
-import torch
-
+from bench.contenders import step_entry
+from bench.roofline import lap
 from bench.suites.test_steps import WORKS
-from bench.workloads import fb15k_237, product_model
-from fastkge.training.allocator import reusing_freed_memory
-from fastkge.training.step import Step
+from bench.workloads import as_trained, graph_for
+from fastkge.cli.allocator import reuse_freed_memory
+from fastkge_kernels.common.cpu.launch import kernel
 
-_STEPS = 5
-_KINDS = {
-    "Matrix products and convolutions": r"aten::(mm|addmm|bmm|_?embedding_bag.*|.*convolution.*)|mkldnn::.*",
-    "Adam": r"aten::_fused_adamw_",
-    "Casts, copies and fills": r"aten::(copy_|cat|fill_|index_select|gather)",
-    "Random numbers": r"aten::random_",
-    "Other tensor operations": r"aten::.*",
-    "Python and autograd": r".*",
-}
+_STEPS = 20
+_REST = "Python, autograd and PyTorch's own calls"
 
 
-def milliseconds_by_kind(work: str) -> Counter[str]:
-    graph, _ = fb15k_237()
-    step = Step(product_model(WORKS[work], graph), graph)
-    step.begin_epoch(0, step.batches.per_epoch)
-    for _ in range(_STEPS):
-        step()
-    with torch.profiler.profile() as profile, torch.profiler.record_function("steps"):
-        for _ in range(_STEPS):
-            step()
-    totals: Counter[str] = Counter()
-    for event in profile.key_averages():
-        kind = next(kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, event.key))
-        totals[kind] += event.self_cpu_time_total / 1e3 / _STEPS
-    return totals
+def seconds_by_kernel(work: str) -> Counter[str]:
+    graph, _ = graph_for(work)
+    step, launch = step_entry("fastkge", as_trained(WORKS[work], graph), graph).call, kernel.launch
+    totals: Any = Counter()
 
+    def timed(self: kernel, *arguments: Any) -> None:
+        started = time.perf_counter()
+        launch(self, *arguments)
+        totals[self.name.removeprefix("fastkge_kernels.")] += time.perf_counter() - started
 
-def main(works: list[str]) -> None:
-    with reusing_freed_memory():
-        columns = [milliseconds_by_kind(work) for work in works]
-    print("| Share of a profiled step |", " | ".join(works), "|\n" + "|---" * (len(works) + 1) + "|")
-    for kind in _KINDS:
-        print(f"| {kind} |", " | ".join(f"{each[kind] / each.total():.0%}" for each in columns), "|")
+    step()
+    with mock.patch.object(kernel, "launch", timed):
+        whole = sum(lap(step) for _ in range(_STEPS))
+    totals[_REST] = whole - totals.total()
+    return Counter({name: seconds / _STEPS for name, seconds in totals.items()})
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    reuse_freed_memory()
+    for work in sys.argv[1:]:
+        times = seconds_by_kernel(work)
+        print(f"{work}: {times.total() * 1e3:.1f} ms")
+        for name, seconds in times.most_common():
+            print(f"{seconds * 1e3:9.2f} ms {seconds / times.total():4.0%}  {name}")

@@ -7,23 +7,34 @@ from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
-import cpuinfo  # type: ignore[import-untyped]
+import cpuinfo
 import pytest
 import torch
 
 from bench import results_file
 from bench.results_file import Results, Row
-from bench.roofline import peaks
+from bench.roofline import TRAINING, peaks
 from tests.harness.devices import DEVICE
 
-ROW = pytest.StashKey[Row]()
-_PACKAGES = ("torch", "triton", "numpy", "pyarrow", "onnxruntime", "onnxruntime-gpu", "pykeen")
+ROWS = pytest.StashKey[dict[str, Row]]()
+SHARED = pytest.StashKey[Row]()
+"""What all of a test's rows have in common."""
+_PACKAGES = (
+    "torch",
+    "triton",
+    "numba",
+    "numpy",
+    "pyarrow",
+    "onnxruntime",
+    "onnxruntime-gpu",
+    "pykeen",
+    "torchbiggraph",
+)
 
 
-def names(item: Any) -> tuple[str, str, str]:
-    """A test's subject, work and contender."""
-    given = item.callspec.params
-    return item.path.stem.removeprefix("test_"), given["work"], given.get("contender", "fastkge")
+def names(item: Any) -> tuple[str, str]:
+    """A test's subject and work."""
+    return item.path.stem.removeprefix("test_"), item.callspec.params["work"]
 
 
 def describe_machine() -> dict[str, Any]:
@@ -34,6 +45,7 @@ def describe_machine() -> dict[str, Any]:
         "name": torch.cuda.get_device_name() if DEVICE.type == "cuda" else cpu,
         "device": DEVICE.type,
         "cpu": f"{cpu}, family {processor.get('family')}, {torch.backends.cpu.get_cpu_capability()}",
+        "precision": TRAINING,
         "threads": torch.get_num_threads(),
         "versions": {"python": platform.python_version()}
         | {name: installed[name] for name in _PACKAGES if name in installed}
@@ -52,11 +64,14 @@ class Recorder:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if call.when == "call" or (call.when == "setup" and call.excinfo):
-            row = item.stash.get(ROW, {})
-            if call.excinfo:
+            rows, prefix = item.stash.get(ROWS, {}), " ".join(names(item)) + " "
+            if call.excinfo and not any("failed" in row for row in rows.values()):
                 reason = str(call.excinfo.value) if report.skipped else call.excinfo.exconly()
-                row = {report.outcome: " ".join(reason.split())[:200]}
-            self._rows[" ".join(names(item))] = row | {"commit": self._commit}
+                rows = {"fastkge": {report.outcome: " ".join(reason.split())[:200]}}
+            # A ratio holds only within one run, so no earlier row of this work stays.
+            self._rows = {key: row for key, row in self._rows.items() if not key.startswith(prefix)}
+            shared = item.stash.get(SHARED, {}) | {"commit": self._commit}
+            self._rows |= {prefix + contender: row | shared for contender, row in rows.items()}
             results_file.write(Results(self._machine, peaks(), self._rows), self._path)
         return report
 

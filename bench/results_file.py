@@ -1,6 +1,6 @@
 """The results file: the machine, then a line for each "subject work contender".
 
-seconds, iqr, rounds   the median time of a call, its interquartile range, and the calls timed
+seconds, iqr, calls    the median time of a call, its interquartile range, and the calls timed
 first_seconds          the first call, with compilation and graph capture
 peak_bytes             the most memory in use above that before the call; for a process, all of it
 roofline               the least possible time over the measured one

@@ -17,6 +17,13 @@ from fastkge_kernels import Precision, fastest_precision
 from tests.harness.devices import DEVICE
 
 TRAINING: Precision = fastest_precision(DEVICE)
+RANKING: Precision = "int16" if TRAINING == "int16" else "fp32"
+"""The cheapest products that still give float32 ranks."""
+
+
+def stock(precision: Precision) -> Precision:
+    """What stock PyTorch has in its place."""
+    return "fp32" if precision == "int16" else precision
 
 
 class Cost(NamedTuple):
@@ -60,6 +67,8 @@ def peaks() -> dict[str, float]:
     found = {"fp32_flops": 2 * side**3 / fp32}
     if TRAINING == "bf16":
         found["bf16_flops"] = 2 * side**3 / _best_seconds(lambda: half @ half.T)
+    if TRAINING == "int16":  # no library has it: one instruction does the work of two float32 ones
+        found["int16_flops"] = 2 * found["fp32_flops"]
     return found | {"bandwidth": 2 * stream.nbytes / _best_seconds(lambda: stream.mul_(1.5))}
 
 
@@ -76,18 +85,18 @@ def step_cost(chosen: Chosen, graph: fastkge.Graph, steps: int = 1) -> Cost:
     rows = len(graph.entities) if chosen.get("candidates") == "per-query" else batch + negatives
     forward = batch * query + rows * row + batch * (1 + negatives) * score
     if chosen.get("row_updates"):
-        weights -= (len(graph.entities) - rows - batch) * chosen["lift"]
+        weights -= (len(graph.entities) - rows - batch) * (chosen["lift"] or chosen["dim"])
     return Cost(steps * 3 * forward, steps * 28 * weights, TRAINING)
 
 
 def ranking_cost(chosen: Chosen, graph: fastkge.Graph, queries: int, *, lifts: bool = True) -> Cost:
     query, row, score, weights = _unit_costs(chosen, graph)
-    return Cost(queries * query + len(graph.entities) * (lifts * row + queries * score), 4 * weights, "fp32")
+    return Cost(queries * query + len(graph.entities) * (lifts * row + queries * score), 4 * weights, RANKING)
 
 
 def _unit_costs(chosen: Chosen, graph: fastkge.Graph) -> tuple[int, int, int, int]:
     """FLOPs to encode a query, to lift a row and to score a candidate; and the number of weights."""
-    settings = parse_settings(chosen | {"backend": "reference"})
+    settings = parse_settings(chosen | {"backend": "reference", "precision": "fp32"})
     model, first = build_model(settings, 1, len(graph.relations)).eval(), torch.zeros(1, dtype=torch.int64)
     weights = (
         sum(weight.numel() for weight in model.parameters())

@@ -34,32 +34,42 @@ def _memory(text: str, ratio: float) -> tuple[Goal]:
 _SAMPLING = ("per-query", "shared")
 _TWICE = (_baseline(2),)
 _LATENCY = (*_TWICE, Goal("10× eager", 10, ("ungraphed", "reference")), Goal("at most 0.4 ms", 4e-4))
-_NAMES = ("DistMult", "ComplEx", "TransE", "TransH", "SDFormer")
+_CLASSIC = ("DistMult", "ComplEx", "TransE", "TransH")
+_LIGHT = {
+    "sdformer-fb15k-237": "light-sdformer",
+    "sdformer-wn18rr": "light-wordnet-sdformer",
+    "ln-sdformer-fb15k-237": "light-lifted-sdformer",
+}
+
+EVERY_OTHER_ROW = _baseline(1.25)
 
 MAIN = [
     *(
-        Target(
-            f"SDFormer step, batch {batch:,}, {mode} negatives",
-            "steps",
-            f"sdformer-{batch}-{mode}",
-            _TWICE,
-            gpu,
-        )
+        Target(f"SDFormer step, batch {batch:,}, {mode}", "steps", f"sdformer-{batch}-{mode}", _TWICE, gpu)
         for batch, gpu in ((128, _LATENCY), (2048, _TWICE))
         for mode in _SAMPLING
     ),
+    Target("Lifted SDFormer step", "steps", "lifted-sdformer", _TWICE, _TWICE),
+    *(Target(f"Step of preset {preset}", "steps", work, _TWICE) for preset, work in _LIGHT.items()),
     *(
-        Target(
-            f"Lifted {name} step, batch 1,024", "steps", f"lifted-{name.lower()}", (_baseline(1.5),), _TWICE
-        )
-        for name in _NAMES
+        Target(f"Lifted {name} step", "steps", f"lifted-{name.lower()}", (_baseline(2.5),), _TWICE)
+        for name in _CLASSIC
+    ),
+    *(Target(f"{name} step", "steps", name.lower(), (_baseline(1.8),)) for name in _CLASSIC),
+    Target("TransE step, L1", "steps", "transe-l1", (_baseline(5),)),
+    Target("TransE ranking, L1", "evaluation", "transe-l1-1000-queries", (_baseline(5),)),
+    Target(
+        "Filtered test of a trained DistMult",
+        "evaluation",
+        "trained-distmult-whole-test",
+        (_baseline(4),),
+        (_baseline(3), Goal("at most 20 ms", 0.02)),
     ),
     Target(
-        "Filtered test, DistMult of width 512",
-        "evaluation",
-        "distmult-whole-test",
-        (_baseline(3),),
-        (_baseline(3), Goal("at most 20 ms", 0.02)),
+        "ComplEx epoch, against PyTorch-BigGraph",
+        "epochs",
+        "complex-whole-graph",
+        (Goal("3× BigGraph", 3, ("biggraph",)),),
     ),
     *(
         Target(
@@ -106,8 +116,14 @@ OTHERS = [
 ]
 
 
-def is_main(subject: str, work: str) -> bool:
-    return any((target.subject, target.work) == (subject, work) for target in MAIN)
+def is_main(subject: str, work: str, device: str = "cpu") -> bool:
+    return any(
+        (each.subject, each.work) == (subject, work) and (device == "cpu" or each.gpu) for each in MAIN
+    )
+
+
+def has_own_target(subject: str, work: str) -> bool:
+    return any((target.subject, target.work) == (subject, work) for target in MAIN + OTHERS)
 
 
 def best(contenders: dict[str, Row], starts: tuple[str, ...], field: str = "seconds") -> str | None:

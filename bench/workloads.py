@@ -11,6 +11,7 @@ import fastkge
 from bench.baseline import models as baseline
 from bench.baseline.ranking import Filter
 from bench.baseline.recipe import Recipe
+from fastkge.defaults import fit_to_graph
 from fastkge.models import build_model
 from fastkge.presets import PRESETS
 from fastkge.settings import parse_settings
@@ -21,17 +22,29 @@ Chosen = dict[str, Any]
 
 SDFORMER: Chosen = PRESETS["sdformer-paper-fb15k-237"]
 CLASSIC = ("transe", "transh", "distmult", "complex")
-_SAMPLED: Chosen = {"batch_size": 1024, "negatives": 1024, "entity_lr_factor": 2.0, "schedule": "constant"}
 MODELS: dict[str, Chosen] = {
     "sdformer": SDFORMER,
-    **{name: _SAMPLED | {"model": name, "dim": 512} for name in CLASSIC},
-    **{f"lifted-{name}": _SAMPLED | {"model": name, "lift": 16} for name in ("sdformer", *CLASSIC)},
+    **{name: {"model": name, "dim": 512} for name in CLASSIC},
+    **{f"lifted-{name}": {"model": name, "lift": 16, "batch_size": 1024} for name in ("sdformer", *CLASSIC)},
+    "transe-l1": {"model": "transe", "dim": 512, "distance": "l1"},
+    "light-sdformer": PRESETS["sdformer-fb15k-237"],
+    "light-wordnet-sdformer": PRESETS["sdformer-wn18rr"],
+    "light-lifted-sdformer": PRESETS["ln-sdformer-fb15k-237"],
     "sdformer-width-200": SDFORMER | {"dim": 200, "tokens": 2},
     "sdformer-8-tokens": SDFORMER | {"tokens": 8},
-    "complex-width-200": _SAMPLED | {"model": "complex", "dim": 200},
-    "distmult-million": _SAMPLED | {"model": "distmult", "dim": 64},
-    "lifted-distmult-million": _SAMPLED | {"model": "distmult", "lift": 16},
+    "complex-width-200": {"model": "complex", "dim": 200},
+    "distmult-width-96": {"model": "distmult", "dim": 96, "batch_size": 300, "negatives": 2500},
+    "lifted-complex-linear": {"model": "complex", "lift": 24, "dim": 160, "lift_kind": "linear"},
+    "tiny": {"model": "distmult", "dim": 8, "batch_size": 16, "negatives": 9},
+    "distmult-million": {"model": "distmult", "dim": 64},
+    "lifted-distmult-million": {"model": "distmult", "lift": 16},
 }
+"""What a user would choose. `as_trained` adds the rest."""
+
+
+def as_trained(chosen: Chosen, graph: fastkge.Graph) -> Chosen:
+    """With the masking, smoothing, dropout, weight decay and N3 that `train` picks for the graph."""
+    return fit_to_graph(chosen, graph).model_dump()
 
 
 @cache
@@ -48,8 +61,15 @@ def million() -> tuple[fastkge.Graph, str]:
     return random_graph(1_000_000, 237, 500_000, 1_000), "random, of a million entities"
 
 
+def graph_for(work: str) -> tuple[fastkge.Graph, str]:
+    if work.startswith("tiny"):
+        return random_graph(60, 3, 200, 20), "tiny"
+    return million() if "million" in work else fb15k_237()
+
+
 def product_model(chosen: Chosen, graph: fastkge.Graph, contender: str = "fastkge") -> fastkge.Model:
     how = {"backend": "reference" if contender == "reference" else "auto"}
+    how |= {"precision": "fp32"} if contender == "fastkge-fp32" else {}
     settings = parse_settings(chosen | how | {"cuda_graph": contender != "fastkge-ungraphed"})
     return build_model(settings, len(graph.entities), len(graph.relations)).to(DEVICE)
 
@@ -64,6 +84,13 @@ def recipe(chosen: Chosen) -> Recipe:
 def baseline_model(chosen: Chosen, graph: fastkge.Graph) -> baseline.Model:
     model = baseline.MODELS[chosen["model"]]
     return model(recipe(chosen), len(graph.entities), len(graph.relations)).to(DEVICE)
+
+
+def baseline_twin(model: fastkge.Model, graph: fastkge.Graph) -> baseline.Model:
+    """The baseline with the weights of a plain classic model."""
+    twin = baseline_model(model.settings.model_dump(), graph)
+    twin.load_state_dict({"entities.weight": model.entities.rows, "relations.weight": model.relations})
+    return twin
 
 
 def baseline_filter(graph: fastkge.Graph) -> Filter:

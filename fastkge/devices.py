@@ -3,15 +3,19 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal
 
 import torch
 
 from fastkge.errors import UserError
 from fastkge.team import Team
-from fastkge_kernels import Backend, resolve_backend
+from fastkge_kernels import Backend, Precision, resolve_backend
+from fastkge_kernels.common.backends import check_precision
 
 
-def resolve_device(name: str, backend: Backend) -> torch.device:
+def resolve_device(
+    name: str, backend: Backend, precision: Precision | Literal["auto"] = "auto"
+) -> torch.device:
     """`auto` is CUDA where there is one, and otherwise the CPU. Under torchrun, a process has its own GPU."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
@@ -22,9 +26,14 @@ def resolve_device(name: str, backend: Backend) -> torch.device:
     except (RuntimeError, AssertionError, ImportError) as error:
         reason = str(error).splitlines()[0]
         raise UserError(f"device={name!r} cannot be used (try auto, cpu, cuda or cuda:N): {reason}") from None
-    if resolve_backend(backend, device) == "triton":
+    try:
+        chosen = resolve_backend(backend, device)
+        check_precision("fp32" if precision == "auto" else precision, chosen)
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    if chosen == "triton":
         try:
-            from fastkge_kernels.launch import on_device
+            from fastkge_kernels.common.triton.launch import on_device
 
             on_device(device)
         except (ImportError, RuntimeError) as error:

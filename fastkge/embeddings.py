@@ -1,7 +1,7 @@
 """Entity and relation vectors, written with their labels."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +26,7 @@ def write_embeddings(model: Model, graph: Graph, out: str | Path, format: str) -
     if format not in writers:
         raise UserError(f"format must be numpy or parquet, not {format!r}")
     count = model.num_relations
-    tables = {
+    tables: dict[str, tuple[Labels, Callable[[torch.Tensor], torch.Tensor], int]] = {
         "entities": (graph.entities, model.embed, 0),
         "relations": (graph.relations, model.relation_rows, 0),
         "inverse_relations": (graph.relations, model.relation_rows, count),

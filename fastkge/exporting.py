@@ -73,7 +73,7 @@ class _Widener(nn.Module):
         self.table = model.entities
 
     def forward(self, rows: Tensor) -> Tensor:
-        vectors: Tensor = torch.func.functional_call(self.table, {"rows": rows}, (None, "reference", "fp32"))
+        vectors: Tensor = self.table(None, "reference", "fp32", rows)
         return vectors
 
 

@@ -11,13 +11,16 @@ from fastkge.errors import UserError
 from fastkge.evaluation import evaluating
 from fastkge.models import ComplEx, DistMult, Model, TransE, TransH
 from fastkge.runs.run import Run
+from fastkge_kernels import Queries
 
 
 class _FreeNormalTransH(TransH):
     """PyKEEN projects with the normal as it is stored, whatever its length."""
 
-    def unit(self, normal: Tensor) -> Tensor:
-        return normal
+    def encode(self, entity: Tensor, relation: Tensor) -> Queries:
+        translation, normal = relation.chunk(2, dim=1)
+        vectors = entity - (entity * normal).sum(1, keepdim=True) * normal + translation
+        return Queries(vectors, self.settings.distance, normal, self.settings.margin)
 
 
 _MODELS: dict[str, type[Model]] = {

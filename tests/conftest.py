@@ -8,6 +8,7 @@ from tests.harness.devices import DEVICE
 
 if DEVICE.type == "cpu":
     os.environ["TRITON_INTERPRET"] = "1"
+os.environ.setdefault("FASTKGE_CHECK_BOUNDS", "1")
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)

@@ -7,7 +7,7 @@ from pykeen.evaluation.evaluator import create_sparse_positive_filter_, filter_s
 
 import fastkge
 from fastkge import evaluation
-from tests.harness.devices import DEVICE
+from tests.harness.devices import ALL, DEVICE
 from tests.harness.graphs import MODELS, build, ring, umls
 
 PYKEEN_NAMES = {
@@ -22,7 +22,7 @@ def assert_same_metrics(ours, theirs, side="both", tolerance=1e-6):
     assert {name: ours[name] for name in expected} == pytest.approx(expected, rel=tolerance)
 
 
-@pytest.mark.parametrize("backend", ["reference", "torch", "triton"])
+@pytest.mark.parametrize("backend", ALL)
 def test_metrics_equal_pykeens_on_the_same_scores_with_many_ties(backend):
     graph = umls()
     model = build({"model": "complex", "dim": 4, "backend": backend}, graph).eval().requires_grad_(False)
@@ -83,7 +83,7 @@ def test_a_pykeen_model_of_another_kind_or_graph_is_refused():
         fastkge.evaluate_pykeen(DistMult(triples_factory=factory, random_seed=0), Nations())
 
 
-@pytest.mark.parametrize("backend", ["reference", "torch", "triton"])
+@pytest.mark.parametrize("backend", ALL)
 @pytest.mark.parametrize("name", ["sdformer", "transh-lifted", "transe-l1-lifted", "complex"])
 def test_a_constant_model_scores_as_chance(name, backend):
     model = build(MODELS[name] | {"backend": backend}, ring()).requires_grad_(False)

@@ -19,7 +19,7 @@ def no_work():
     [
         ({"batchsize": 3}, "no setting 'batchsize': did you mean batch_size"),
         ({"loss": "hinge"}, "loss='hinge' should be 'sigmoid' or 'softmax'"),
-        ({"precision": "fp8"}, "precision='fp8' should be 'auto', or 'fp32' or 'bf16'"),
+        ({"precision": "fp8"}, "precision='fp8' should be 'auto', or 'fp32', 'bf16' or 'int16'"),
         ({"model": "rotate"}, "model='rotate' should be one of sdformer, transe"),
         ({"lr": 0}, "lr=0 should be greater than 0"),
         ({"lr": float("nan")}, "lr=nan should be a finite number"),

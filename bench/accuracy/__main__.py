@@ -15,7 +15,7 @@ from fastkge.runs.folder import RunFolder
 
 
 def measure(row: Row, data: str, out: Path, resume: bool, test: bool) -> dict[str, Any]:
-    how = {"out": out, "resume": resume, "overwrite": not resume, "evaluate": test}
+    how: dict[str, Any] = {"out": out, "resume": resume, "overwrite": not resume, "evaluate": test}
     run = fastkge.train(data, **how, **row.arguments)
     return {
         **run.result,

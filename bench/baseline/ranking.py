@@ -61,7 +61,8 @@ class Filter:
 def _candidates(model: Model) -> tuple[Tensor, Tensor | None]:
     """The table and its bias, which all batches share."""
     table = model.table()
-    return table, -table.square().sum(1) if isinstance(model, TransE | TransH) else model.bias
+    squared = isinstance(model, TransE | TransH) and model.recipe.distance == "l2"
+    return table, -table.square().sum(1) if squared else model.bias
 
 
 class Evaluator:

@@ -10,6 +10,8 @@ class Recipe:
     lift: int | None
     lift_shapes: tuple[tuple[int, int, int], ...]  # each layer's input channels, output channels and kernel
     query_drop: float
+    n3: float
+    distance: str
     margin: float
 
     tokens: int
@@ -32,3 +34,5 @@ class Recipe:
     batch_size: int
     lr: float
     entity_lr_factor: float
+    weight_decay: float
+    row_updates: bool

@@ -9,18 +9,24 @@ from torch.nn import functional as F
 
 
 class Query(NamedTuple):
-    """Without a margin the score is q·e. With one it is margin − ‖q − e + (w·e) w‖², for a unit normal w."""
+    """Without a margin the score is q·e. With one it is margin − ‖q − e + (w·e) w‖², for a unit normal w.
+
+    With `l1` it is margin − ‖q − e‖₁.
+    """
 
     vectors: Tensor
     margin: float | None = None
     normals: Tensor | None = None
+    l1: bool = False
 
 
 def scores(query: Query, table: Tensor, bias: Tensor | None = None) -> Tensor:
     """[B, N]. The bias of a distance is −‖e‖², which the caller may have at hand."""
-    q, margin, w = query
+    q, margin, w, l1 = query
     if margin is None:
         return F.linear(q, table, bias)
+    if l1:
+        return margin - torch.cdist(q, table, p=1)
     bias = -table.square().sum(1) if bias is None else bias
     found = F.linear(2 * q, table, bias) + (margin - q.square().sum(1, keepdim=True))
     if w is None:
@@ -31,10 +37,13 @@ def scores(query: Query, table: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def shared_logits(query: Query, targets: Tensor, negatives: Tensor, bias: Tensor | None) -> Tensor:
     """[B, 1 + X] from the targets' rows [B, d], the negatives' [X, d], and the bias of both [B + X]."""
-    q, margin, w = query
+    q, margin, w, l1 = query
     if w is not None:
         targets = targets - (targets * w).sum(1, keepdim=True) * w
-    own = (q * targets).sum(1) if margin is None else margin - (q - targets).square().sum(1)
+    if margin is None:
+        own = (q * targets).sum(1)
+    else:
+        own = margin - ((q - targets).abs() if l1 else (q - targets).square()).sum(1)
     if bias is not None:
         own, bias = own + bias[: len(q)], bias[len(q) :]
     return torch.cat([own[:, None], scores(query, negatives, bias)], 1)
@@ -47,10 +56,14 @@ def sampled_loss(logits: Tensor, masked: Tensor, entities: int, loss: str, smoot
     if loss == "sigmoid":
         labels = (1 - smoothing) * first + min(1 / entities, smoothing)
         return F.binary_cross_entropy_with_logits(logits, labels.expand_as(logits), (~masked).float())
-    if smoothing:
-        raise ValueError("the baseline has no label smoothing for the softmax loss")
-    logits = logits - math.log(entities / (logits.shape[1] - 1)) * first
-    return -logits.masked_fill_(masked, -torch.inf).log_softmax(1)[:, 0].mean()
+    weight = entities / (logits.shape[1] - 1)
+    shifted = (logits - math.log(weight) * first).masked_fill_(masked, -torch.inf)
+    if not smoothing:
+        return -shifted.log_softmax(1)[:, 0].mean()
+    shares = torch.where(masked, 0, torch.where(first, 1, weight))
+    shares *= -smoothing / shares.sum(1, keepdim=True)
+    shares[:, 0] += smoothing
+    return ((logits * shares).sum(1) - shifted.log_softmax(1)[:, 0]).mean()
 
 
 class KnownBits(nn.Module):

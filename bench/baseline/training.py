@@ -1,4 +1,4 @@
-"""A training step: batch, negatives, masking, forward, backward and fused Adam."""
+"""A training step: batch, negatives, masking, forward, backward and fused AdamW."""
 
 import gc
 
@@ -20,6 +20,7 @@ class Step:
 
     def __init__(self, model: Model, triples: Tensor, *, bf16: bool, compiled: bool, graphed: bool) -> None:
         self.recipe = recipe = model.recipe
+        graphed = graphed and not recipe.row_updates  # SparseAdam reads values back
         self.bf16, self.graphed = bf16, graphed
         self.device = device = model.entities.weight.device
         self.entities, kinds = model.entities.num_embeddings, model.relations.num_embeddings
@@ -33,12 +34,20 @@ class Step:
         self.loss_sum = torch.zeros((), device=device)
         self.loss_of = torch.compile(model, dynamic=False, fullgraph=True) if compiled else model
         groups: dict[float, list[Tensor]] = {}
+        self.optimizers: list[torch.optim.Optimizer] = []
         for weight in model.parameters():
-            factor = recipe.entity_lr_factor if weight is model.entities.weight else 1.0
-            groups.setdefault(factor * recipe.lr, []).append(weight)
-        self.optimizer = torch.optim.Adam(
-            [{"params": weights, "lr": lr} for lr, weights in groups.items()], fused=True, capturable=graphed
+            lr = recipe.lr * (recipe.entity_lr_factor if weight is model.entities.weight else 1.0)
+            if (
+                weight is model.entities.weight and recipe.row_updates
+            ):  # it has no weight decay to spend time on
+                self.optimizers.append(torch.optim.SparseAdam([weight], lr))
+            else:
+                groups.setdefault(lr, []).append(weight)
+        dense = [{"params": weights, "lr": lr} for lr, weights in groups.items()]
+        self.optimizers.append(
+            torch.optim.AdamW(dense, weight_decay=recipe.weight_decay, fused=True, capturable=graphed)
         )
+        self.zero_grad = model.zero_grad
         self.graph: torch.cuda.CUDAGraph | None = None
 
     def begin_epoch(self) -> None:
@@ -56,14 +65,15 @@ class Step:
 
     def run(self) -> None:
         recipe = self.recipe
-        self.optimizer.zero_grad()
+        self.zero_grad()
         batch = self.examples.index_select(1, self.order.index_select(0, self.position)[0])
         shape = [recipe.negatives] if recipe.candidates == "shared" else [recipe.batch_size, recipe.negatives]
         negatives = torch.randint(self.entities, shape, device=self.device)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
             loss = self.loss_of(batch, negatives, self.known)
         loss.backward()
-        self.optimizer.step()
+        for optimizer in self.optimizers:
+            optimizer.step()
         self.loss_sum += loss.detach()
         self.position += 1
 
@@ -75,7 +85,7 @@ class Step:
             for _ in range(3):
                 self.run()
         torch.cuda.current_stream().wait_stream(stream)
-        self.optimizer.zero_grad()
+        self.zero_grad()
         self.position -= 3
         gc.collect()  # an earlier graph that is freed during a capture breaks it
         graph = torch.cuda.CUDAGraph()

@@ -7,73 +7,59 @@ from pytest_benchmark.fixture import BenchmarkFixture
 
 import fastkge
 from bench import workloads
+from bench.contenders import COMPILED
 from bench.measure import Measure
-from bench.recorder import ROW, names
-from bench.results_file import Row
+from bench.recorder import ROWS, SHARED, names
 from bench.roofline import peaks
-from bench.targets import MAIN, OTHERS, is_main
-from fastkge.training.allocator import reusing_freed_memory
+from bench.targets import has_own_target, is_main
+from fastkge.cli.allocator import reuse_freed_memory
+from tests.harness.devices import DEVICE
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--targets-only", action="store_true", help="the main targets, most telling first")
-
-
-def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "target: a row of one of the main targets")
-    config.addinivalue_line("markers", "compiled: runs torch.compile, which is slow from a cold cache")
+    parser.addoption("--eager-only", action="store_true", help="no torch.compile, which is slow to start")
+    parser.addoption("--tiny", action="store_true", help="one tiny row of each suite, to see that it runs")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    for item in items:
-        subject, work, contender = names(item)
-        if is_main(subject, work):
-            item.add_marker("target")
-        if contender.endswith("compiled"):
-            item.add_marker("compiled")
+    items[:] = [item for item in items if names(item)[1].startswith("tiny") == config.getoption("tiny")]
     if config.getoption("targets_only"):
-        items[:] = sorted((item for item in items if item.get_closest_marker("target")), key=_urgency)
-
-
-def _urgency(item: pytest.Item) -> tuple[int, bool]:
-    """A run that is cut short should have a ratio for every target, and compiling is what takes time."""
-    subject, work, contender = names(item)
-    headline = work.startswith("sdformer-128")
-    if contender.endswith("compiled"):
-        stage = 4 if contender == "baseline-fp32-compiled" and subject == "steps" else 2 if headline else 3
-    else:
-        stage = int(subject == "steps" and (contender == "reference" or "fp32" in contender))
-    return stage, not headline
+        main = [item for item in items if is_main(*names(item), DEVICE.type)]
+        items[:] = sorted(main, key=lambda item: not names(item)[1].startswith("sdformer-128"))
 
 
 @pytest.fixture(autouse=True)
-def row(request: pytest.FixtureRequest) -> Iterator[Row]:
-    """The test's row of the results. Each test starts from the same state."""
+def _same_start() -> Iterator[None]:
+    reuse_freed_memory()  # as the command line does. It helps any PyTorch code, so every contender gets it.
     peaks()
     torch.manual_seed(0)
-    # Training sets the allocator so. It helps any PyTorch code, so every contender gets it.
-    with reusing_freed_memory():
-        yield request.node.stash.setdefault(ROW, {})
+    yield
     torch.backends.cudnn.benchmark = torch.backends.cudnn.allow_tf32 = False
     torch.set_float32_matmul_precision("highest")
-    if request.node.get_closest_marker("compiled"):
-        torch.compiler.reset()
-        gc.collect()
+    torch.compiler.reset()
+    gc.collect()
 
 
 @pytest.fixture
-def measure(request: pytest.FixtureRequest, benchmark: BenchmarkFixture, row: Row) -> Measure:
-    subject, work, contender = names(request.node)
-    benchmark.group = f"{subject} {work}"
-    timed = [target for target in MAIN + OTHERS if (target.subject, target.work) == (subject, work)]
-    if subject == "table_size":  # its rows are compared with one another
-        return Measure(benchmark, row, True)
-    # Only the serving targets compare with the reference's time.
-    return Measure(benchmark, row, bool(timed) and (contender != "reference" or subject == "prediction"))
+def compiled(request: pytest.FixtureRequest) -> list[str]:
+    """The compiled baselines, for the work of a main target."""
+    return COMPILED if is_main(*names(request.node)) and not request.config.getoption("eager_only") else []
 
 
 @pytest.fixture
-def graph(work: str, row: Row) -> fastkge.Graph:
-    found, row["graph"] = workloads.million() if "million" in work else workloads.fb15k_237()
+def measure(request: pytest.FixtureRequest, benchmark: BenchmarkFixture) -> Measure:
+    subject, work = names(request.node)
+    benchmark.group = subject
+    rounds, turn = (7, 0.4) if has_own_target(subject, work) and DEVICE.type == "cpu" else (5, 0.1)
+    if request.config.getoption("tiny"):
+        rounds, turn = 1, 0
+    return Measure(benchmark, request.node.stash.setdefault(ROWS, {}), rounds, turn)
+
+
+@pytest.fixture
+def graph(work: str, request: pytest.FixtureRequest) -> fastkge.Graph:
+    found, name = workloads.graph_for(work)
+    request.node.stash[SHARED] = {"graph": name}
     return found

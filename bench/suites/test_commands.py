@@ -13,11 +13,11 @@ STEPS = 20
 @pytest.fixture(scope="module")
 def run(tmp_path_factory: pytest.TempPathFactory) -> Path:
     folder = tmp_path_factory.mktemp("commands") / "run"
-    fastkge.train("family", out=folder, max_steps=2, evaluate=False)
+    fastkge.train("family", out=folder, max_steps=2)
     return folder
 
 
-@pytest.mark.parametrize("work", ["help", "inspect", f"train-{STEPS}-steps", "eval", "predict"])
+@pytest.mark.parametrize("work", ["help", "inspect", f"train-{STEPS}-steps", "eval", "predict", "tiny-help"])
 def test_command(work: str, measure: Measure, run: Path, tmp_path: Path) -> None:
     graph = fastkge.load_graph("family")
     arguments = {
@@ -34,5 +34,5 @@ def test_command(work: str, measure: Measure, run: Path, tmp_path: Path) -> None
         ],
         "eval": ["eval", str(run)],
         "predict": ["predict", str(run), "--head", graph.entities[0], "--relation", graph.relations[0]],
-    }[work.split("-")[0]]
+    }[work.removeprefix("tiny-").split("-")[0]]
     measure.process(["-m", "fastkge", *arguments], rounds=9 if work == "help" else 3)

@@ -5,14 +5,12 @@ import sys
 import pytest
 
 from bench.contenders import ON_GPU
-from bench.measure import output
-from bench.results_file import Row
+from bench.measure import Measure, output
 
 
 @pytest.mark.skipif(ON_GPU, reason="counted without a GPU")
 @pytest.mark.skipif(sys.platform != "linux", reason="Triton needs Linux")
-@pytest.mark.parametrize("work", ["per-query", "shared"])
-def test_launches(work: str, row: Row) -> None:
-    row["launches"] = int(
-        output([sys.executable, "-m", "bench.jobs", "launches", work], TRITON_INTERPRET="1")
-    )
+@pytest.mark.parametrize("work", ["per-query", "shared", "tiny-shared"])
+def test_launches(work: str, measure: Measure) -> None:
+    command = [sys.executable, "-m", "bench.jobs", "launches", work.removeprefix("tiny-")]
+    measure.rows["fastkge"] = {"launches": int(output(command, TRITON_INTERPRET="1"))}

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 import fastkge
 from bench.baseline import layers, ranking, scoring
 from bench.contenders import EAGER, FLOAT32, is_product, skip_if_large
-from bench.measure import Measure
-from bench.roofline import TRAINING, Cost, count_flops
+from bench.measure import Entry, Measure
+from bench.roofline import RANKING, TRAINING, Cost, count_flops, stock
 from bench.workloads import MODELS, SDFORMER, Chosen, recipe
 from fastkge_kernels import Precision
 from tests.harness.cases import Case, forward, make_inputs
@@ -121,15 +121,20 @@ WORKS = {
     **{f"{each.case}-{passes}": each for each in TRAINED for passes in ("forward", "both")},
     **{str(each.case): each for each in RANKED},
 }
-ROWS = [
-    (work, contender) for work, each in WORKS.items() for contender in (FLOAT32 if each in RANKED else EAGER)
-]
+WORKS["tiny-both"] = _encoder("tiny", 3, SDFORMER | {"layers": 1})[0]
 
 
-@pytest.mark.parametrize(("work", "contender"), ROWS)
-def test_operation(work: str, contender: str, measure: Measure) -> None:
+@pytest.mark.parametrize("work", WORKS)
+def test_operation(work: str, measure: Measure) -> None:
+    ranked, both = WORKS[work] in RANKED, work.endswith("both")
+    precision: Precision = "fp32" if ranked else TRAINING
+    flops, size = _forward_cost(WORKS[work].case)
+    cost = Cost(flops * (3 if both else 1), size * (2 if both else 1), RANKING if ranked else precision)
+    measure.race(FLOAT32 if ranked else EAGER, partial(_enter, work, precision), cost)
+
+
+def _enter(work: str, precision: Precision, contender: str) -> Entry:
     case, baseline = WORKS[work]
-    precision: Precision = "fp32" if WORKS[work] in RANKED else TRAINING
     x = make_inputs(case, DEVICE)
     if "normals" in x:
         skip_if_large(contender, [len(x["vectors"]), x["negatives"].shape[-1], x["vectors"].shape[1]])
@@ -138,20 +143,19 @@ def test_operation(work: str, contender: str, measure: Measure) -> None:
     weights: list[Tensor] = []
     if is_product(contender):
         backend = "reference" if contender == "reference" else "auto"
-        call = partial(forward, case.call, x, backend, precision)
+        call = partial(forward, case.call, x, backend, precision if backend == "auto" else stock(precision))
     else:
         with autocast:
             theirs, weights = baseline(x)
         call = autocast(lambda: (theirs(),))
-    if both := work.endswith("both"):
+    if work.endswith("both"):
         leaves = weights + [tensor for tensor in x.values() if tensor.requires_grad]
         seed, forward_call = torch.randn_like(call()[0]), call
 
         def call() -> object:
             return torch.autograd.grad(forward_call()[0], leaves, seed, allow_unused=True)
 
-    flops, size = _forward_cost(case)
-    measure.repeated(call, Cost(flops * (3 if both else 1), size * (2 if both else 1), precision))
+    return Entry(call)
 
 
 @cache
@@ -160,7 +164,7 @@ def _forward_cost(case: Case) -> tuple[int, int]:
     x = make_inputs(case, DEVICE)
     if "vectors" not in x:
         outputs: list[Tensor] = []
-        flops = count_flops(lambda: outputs.extend(forward(case.call, x, "reference", TRAINING)))
+        flops = count_flops(lambda: outputs.extend(forward(case.call, x, "reference", stock(TRAINING))))
         return flops, sum(tensor.nbytes for tensor in [*x.values(), *outputs])
     rows = len(x["entities"])
     candidates = 1 + x["negatives"].shape[-1] if "negatives" in x else rows

@@ -15,7 +15,7 @@ import torch
 import fastkge
 from bench.baseline.ranking import Server
 from bench.contenders import FLOAT32, is_product, skip_large_ranking
-from bench.measure import Measure
+from bench.measure import Entry, Measure
 from bench.roofline import ranking_cost
 from bench.workloads import CLASSIC, MODELS, baseline_filter, baseline_model, product_model
 from fastkge.prediction import top_answers
@@ -27,11 +27,7 @@ WORKS = {
     "complex-width-200-37": ("complex-width-200", 37),
     "distmult-million-37": ("distmult-million", 37),
 }
-ROWS = [
-    (work, contender)
-    for work, (model, _) in WORKS.items()
-    for contender in FLOAT32 + ["predictor"] * (model in _SERVED)
-]
+WORKS["tiny"] = "tiny", 1
 
 Exporter = Callable[[str, fastkge.Graph], Path]
 
@@ -47,33 +43,38 @@ def exported(tmp_path_factory: pytest.TempPathFactory) -> Exporter:
     return export
 
 
-@pytest.mark.parametrize(("work", "contender"), ROWS)
-def test_top_10(
-    work: str, contender: str, graph: fastkge.Graph, measure: Measure, exported: Exporter
-) -> None:
+@pytest.mark.parametrize("work", WORKS)
+def test_top_10(work: str, graph: fastkge.Graph, measure: Measure, exported: Exporter) -> None:
     model, batch = WORKS[work]
     chosen = MODELS[model]
-    skip_large_ranking(contender, chosen, batch, len(graph.entities))
     heads, relations, _ = np.ascontiguousarray(graph.test[:batch].T, np.int64)
     labels: dict[str, Any] = {
         "head": graph.entities[int(heads[0])],
         "relation": graph.relations[int(relations[0])],
     }
-    call: Callable[[], object]
-    if contender == "predictor":
-        for package in ("onnxscript", "onnxruntime"):
-            pytest.importorskip(package, reason=f"{package} is not installed")
-        from fastkge_export import Predictor
 
-        predictor = Predictor(exported(model, graph), threads=torch.get_num_threads())
-        measure.row["provider"] = predictor.provider
-        call = partial(predictor.predict, **labels, top=TOP)
-        call = call if batch == 1 else partial(predictor.top_k, heads, relations, TOP)
-    elif is_product(contender):
-        run = fastkge.Run(product_model(chosen, graph, contender).eval(), graph)
-        call = partial(run.predict, **labels, top=TOP)
-        call = call if batch == 1 else partial(top_answers, run.model, graph, heads, relations, TOP, False)
-    else:
-        server = Server(baseline_model(chosen, graph), baseline_filter(graph))
-        call = partial(server, torch.tensor(heads), torch.tensor(relations), TOP)
-    measure.repeated(call, ranking_cost(chosen, graph, batch, lifts=False))
+    def enter(contender: str) -> Entry:
+        skip_large_ranking(contender, chosen, batch, len(graph.entities))
+        call: Callable[[], object]
+        if contender == "predictor":
+            for package in ("onnxscript", "onnxruntime"):
+                pytest.importorskip(package, reason=f"{package} is not installed")
+            from fastkge_export import Predictor
+
+            predictor = Predictor(exported(model, graph), threads=torch.get_num_threads())
+            measure.rows[contender]["provider"] = predictor.provider
+            call = partial(predictor.predict, **labels, top=TOP)
+            call = call if batch == 1 else partial(predictor.top_k, heads, relations, TOP)
+        elif is_product(contender):
+            run = fastkge.Run(product_model(chosen, graph, contender).eval(), graph)
+            call = partial(run.predict, **labels, top=TOP)
+            call = (
+                call if batch == 1 else partial(top_answers, run.model, graph, heads, relations, TOP, False)
+            )
+        else:
+            server = Server(baseline_model(chosen, graph), baseline_filter(graph))
+            call = partial(server, torch.tensor(heads), torch.tensor(relations), TOP)
+        return Entry(call)
+
+    contenders = FLOAT32 + ["predictor"] * (model in (*_SERVED, "tiny"))
+    measure.race(contenders, enter, ranking_cost(chosen, graph, batch, lifts=False), brief=False)

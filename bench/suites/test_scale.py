@@ -9,13 +9,13 @@ from pyarrow import csv
 
 from bench.measure import Measure
 
-LIFTED_ENTITIES = 5_000_000
+RANKED = {"rank-5-million-entities": 5_000_000, "tiny": 600}
 TRIPLES = 20_000_000
 
 
-@pytest.mark.parametrize("work", ["rank-5-million-entities"])
+@pytest.mark.parametrize("work", RANKED)
 def test_ranking(work: str, measure: Measure) -> None:
-    measure.process(["-m", "bench.jobs", "rank", str(LIFTED_ENTITIES)])
+    measure.process(["-m", "bench.jobs", "rank", str(RANKED[work])], rounds=1)
 
 
 @pytest.mark.parametrize("work", ["load-20-million-triples"])
@@ -30,6 +30,6 @@ def test_loading(work: str, measure: Measure, tmp_path: Path) -> None:
     options = csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
     csv.write_csv(pa.table(columns, names=["head", "relation", "tail"]), path, options)
     try:
-        measure.process(["-c", "import sys, fastkge; fastkge.load_graph(sys.argv[1])", str(path)])
+        measure.process(["-c", "import sys, fastkge; fastkge.load_graph(sys.argv[1])", str(path)], rounds=1)
     finally:
         path.unlink()  # 850 MB, and pytest keeps its last temporary folders

@@ -1,24 +1,23 @@
 """A lifted DistMult step as the entity table grows, with row-wise updates and with dense Adam."""
 
-from functools import lru_cache
-
 import pytest
 
+from bench.contenders import step_entry
 from bench.large_graph import large_graph
-from bench.measure import Measure
+from bench.measure import Entry, Measure
 from bench.roofline import step_cost
-from bench.workloads import MODELS, product_model
-from fastkge.training.step import Step
+from bench.workloads import MODELS, as_trained
 
-_graph = lru_cache(1)(large_graph)
+WORKS = {f"{count}-entities": (count, 1_000_000) for count in (30_000, 100_000, 1_000_000, 5_000_000)}
+WORKS["tiny"] = 2000, 20_000
 
 
-@pytest.mark.parametrize("contender", ["fastkge", "dense-adam"])
-@pytest.mark.parametrize("work", [f"{count}-entities" for count in (30_000, 100_000, 1_000_000, 5_000_000)])
-def test_step(work: str, contender: str, measure: Measure) -> None:
-    graph = _graph(int(work.split("-")[0]), 1_000_000)
-    chosen = MODELS["lifted-distmult"] | {"row_updates": contender == "fastkge"}
-    step = Step(product_model(chosen, graph), graph)
-    step.begin_epoch(0, step.batches.per_epoch)
-    measure.repeated(step, step_cost(chosen, graph), graphed=step.graphed)
-    assert step.loss_sum.isfinite()
+@pytest.mark.parametrize("work", WORKS)
+def test_step(work: str, measure: Measure) -> None:
+    graph = large_graph(*WORKS[work])
+    chosen = as_trained(MODELS["lifted-distmult"] | {"row_updates": True}, graph)
+
+    def enter(contender: str) -> Entry:
+        return step_entry("fastkge", chosen | {"row_updates": contender == "fastkge"}, graph)
+
+    measure.race(["fastkge", "dense-adam"], enter, step_cost(chosen, graph))

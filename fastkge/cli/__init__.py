@@ -28,7 +28,8 @@ app.command("inspect")(data_commands.inspect)
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # a locale's encoding may not hold every label
-    logging.getLogger("fastkge").handlers = [StandardErrorHandler(logging.WARNING)]
+    for package in ("fastkge", "fastkge_kernels"):
+        logging.getLogger(package).handlers = [StandardErrorHandler(logging.WARNING)]
     try:
         app(prog_name="fastkge")
     except UserError as error:

@@ -13,7 +13,7 @@ DATA_HELP = "A file, a folder of train/valid/test files, or fb15k-237, wn18rr, u
 RunPath = Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Device = Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")]
-Backend = Annotated[str | None, Option(help="auto, triton, torch or reference.")]
+Backend = Annotated[str | None, Option(help="auto, triton, cpu, torch or reference.")]
 Columns = Annotated[
     str | None, Option(help="The head, relation and tail columns: names, or positions from 1.")
 ]

@@ -40,7 +40,7 @@ def train(
     seed: Annotated[int | None, Option(help="Seeds the weights, batches, negatives and dropout.")] = None,
     device: options.Device = None,
     backend: options.Backend = None,
-    precision: Annotated[str | None, Option(help="auto, fp32 or bf16.")] = None,
+    precision: Annotated[str | None, Option(help="auto, fp32, bf16 or int16.")] = None,
     no_eval: Annotated[bool, Option("--no-eval", help="Do not evaluate on the test split.")] = False,
     resume: Annotated[
         bool, Option("--resume", help="Continue from the folder's checkpoint, if any.")

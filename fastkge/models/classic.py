@@ -1,28 +1,53 @@
 """DistMult, ComplEx, TransE and TransH. Each works on a plain or a lifted entity table."""
 
+from typing import Any, ClassVar
+
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
+from fastkge.models.entity_table import without_triton
 from fastkge.models.model import Model
-from fastkge_kernels import Queries, draw_dropout_masks
+from fastkge_kernels import Combined, DropoutMask, Form, Queries, combine, cubed_norm, draw_dropout_masks
 
 
 class BilinearModel(Model):
-    """score(h, r, e) = combine(h, r) · e"""
+    """score(h, r, e) = combine(h, r) · e. A subclass supplies `combine`, or names a fused `form`."""
+
+    form: ClassVar[Form | None] = None
 
     def combine(self, entity: Tensor, relation: Tensor) -> Tensor:
-        raise NotImplementedError
+        return _combine(self, entity, relation).vectors
+
+    def cubed_norm(self, vectors: Tensor) -> Tensor:
+        return cubed_norm(vectors, is_complex=self.form == "complex")
 
     def encode(self, entity: Tensor, relation: Tensor) -> Queries:
-        return Queries(_dropout(self, self.combine(entity, relation)))
+        mask = _query_mask(self, entity)
+        if self._inherits("combine"):
+            return Queries(_combine(self, entity, relation, dropout=mask).vectors)
+        vectors = self.combine(entity, relation)
+        return Queries(mask.apply(vectors) if mask else vectors)
+
+    def encode_with_penalty(
+        self, entity: Tensor, relation: Tensor, answer: Tensor | None
+    ) -> tuple[Queries, Tensor]:
+        if not self._inherits("combine", "encode", "cubed_norm"):
+            return super().encode_with_penalty(entity, relation, answer)
+        vectors, _, penalty = _combine(
+            self, entity, relation, dropout=_query_mask(self, entity), penalised=True, answer=answer
+        )
+        assert penalty is not None
+        return Queries(vectors), penalty
+
+    def _inherits(self, *methods: str) -> bool:
+        """One kernel may do the work of several methods only if a subclass has changed none."""
+        return all([getattr(type(self), name) is getattr(BilinearModel, name) for name in methods])
 
 
 class DistMult(BilinearModel):
     """score(h, r, e) = Σ h·r·e (Yang et al., 2015)"""
 
-    def combine(self, entity: Tensor, relation: Tensor) -> Tensor:
-        return entity * relation
+    form = "product"
 
     def invert(self, relation: Tensor) -> Tensor:
         return relation
@@ -31,33 +56,29 @@ class DistMult(BilinearModel):
 class ComplEx(BilinearModel):
     """score(h, r, e) = Re Σ h·r·conj(e), with rows laid out as [real | imaginary] (Trouillon et al., 2016)"""
 
+    form = "complex"
     entity_parts = 2
     relation_parts = 2
-
-    def combine(self, entity: Tensor, relation: Tensor) -> Tensor:
-        a, b = entity.chunk(2, dim=1)
-        c, d = relation.chunk(2, dim=1)
-        return torch.cat([a * c - b * d, a * d + b * c], dim=1)
 
     def invert(self, relation: Tensor) -> Tensor:
         real, imaginary = relation.chunk(2, dim=1)
         return torch.cat([real, -imaginary], dim=1)
 
-    def cubed_norm(self, vectors: Tensor) -> Tensor:
-        squares = vectors.square().unflatten(1, (2, -1)).sum(1)
-        return torch.sum(squares * (squares + 1e-12).sqrt())  # the root has no gradient at 0
-
 
 class _DistanceModel(Model):
+    form: ClassVar[Form]
     # A distance sums hundreds of terms. Between full-sized vectors it would saturate the loss at the start.
     lift_gain = 0.1
+
+    def encode(self, entity: Tensor, relation: Tensor) -> Queries:
+        vectors, normals, _ = _combine(self, entity, relation, dropout=_query_mask(self, entity))
+        return Queries(vectors, self.settings.distance, normals, self.settings.margin)
 
 
 class TransE(_DistanceModel):
     """score(h, r, e) = margin − distance(h + r, e), squared L2 or L1 (Bordes et al., 2013)"""
 
-    def encode(self, entity: Tensor, relation: Tensor) -> Queries:
-        return Queries(_dropout(self, entity + relation), self.settings.distance, None, self.settings.margin)
+    form = "sum"
 
     def invert(self, relation: Tensor) -> Tensor:
         return -relation
@@ -66,26 +87,22 @@ class TransE(_DistanceModel):
 class TransH(_DistanceModel):
     """TransE on each relation's hyperplane; a row is [translation | normal] (Wang et al., 2014)"""
 
+    form = "hyperplane"
     relation_parts = 2
-
-    def encode(self, entity: Tensor, relation: Tensor) -> Queries:
-        translation, normal = relation.chunk(2, dim=1)
-        normal = self.unit(normal)
-        projected = entity - (entity * normal).sum(1, keepdim=True) * normal
-        return Queries(
-            _dropout(self, projected + translation), self.settings.distance, normal, self.settings.margin
-        )
-
-    def unit(self, normal: Tensor) -> Tensor:
-        return F.normalize(normal, dim=1)
 
     def invert(self, relation: Tensor) -> Tensor:
         translation, normal = relation.chunk(2, dim=1)
         return torch.cat([-translation, normal], dim=1)
 
 
-def _dropout(model: Model, vectors: Tensor) -> Tensor:
-    if not (model.training and model.settings.query_drop):
-        return vectors
-    (mask,) = draw_dropout_masks([(vectors.shape, model.settings.query_drop)], vectors.device)
-    return mask.apply(vectors) if mask else vectors
+def _combine(
+    model: BilinearModel | _DistanceModel, entity: Tensor, relation: Tensor, **options: Any
+) -> Combined:
+    if model.form is None:
+        raise NotImplementedError(f"{type(model).__name__} must define `combine`")
+    return combine(entity, relation, model.form, **options, backend=without_triton(model.backend))
+
+
+def _query_mask(model: Model, entity: Tensor) -> DropoutMask | None:
+    rate = model.settings.query_drop if model.training else 0
+    return draw_dropout_masks([(entity.shape, rate)], entity.device)[0] if rate else None

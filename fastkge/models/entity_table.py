@@ -1,16 +1,24 @@
 """Entity vectors: a plain table, or narrow rows that LiftNet widens (Cai et al., 2024)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
-from fastkge_kernels import Backend, LiftPlan, Precision, init_lift_weights, lift
+from fastkge_kernels import Backend, LiftPlan, Precision, gather, init_lift_weights, lift
 
 _NARROW_ROW_STD = 0.3
 
-Gather = Callable[[Tensor, Tensor], Tensor]
-"""Stands in for `table[ids]`, for a caller that wants the gradient of those rows and not of the table."""
+Fetch = Callable[[Tensor, Tensor, list[int]], Sequence[Tensor] | None]
+"""Stands in for `table[ids].split(sizes)`, for a caller that wants those rows' gradients, not the table's.
+
+It gives None for a table whose whole gradient it wants.
+"""
+
+
+def without_triton(backend: Backend) -> Backend:
+    """For the small operations that have no Triton kernels: on a GPU they are a few stock launches."""
+    return "torch" if backend == "triton" else backend
 
 
 class EntityTable(nn.Module):
@@ -31,14 +39,12 @@ class EntityTable(nn.Module):
             nn.init.xavier_normal_(self.rows)
 
     def forward(
-        self, ids: Tensor | None, backend: Backend, precision: Precision, gather: Gather | None = None
+        self, ids: Tensor | None, backend: Backend, precision: Precision, rows: Tensor | None = None
     ) -> Tensor:
-        """[M, width] for the ids [M], or the whole table."""
-        rows: Tensor = self.rows
-        if gather and ids is not None:
-            rows, ids = gather(rows, ids), None
+        """[M, width] for the ids [M], or for the whole table; or for `rows` that were taken from it."""
+        rows = self.rows if rows is None else rows
         if self.plan is None:
-            return rows if ids is None else rows.index_select(0, ids)
+            return rows if ids is None else gather(rows, ids, backend=without_triton(backend))
         if ids is not None and self.parts > 1:
             ids = torch.arange(self.parts, device=ids.device).add(ids[:, None], alpha=self.parts).flatten()
         narrow = rows.view(-1, self.plan.input_width)

@@ -1,12 +1,13 @@
 """What all models share: the tables, and the way from ids to losses, scores and ranks."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from fastkge.errors import UserError
-from fastkge.models.entity_table import EntityTable, Gather
+from fastkge.models.entity_table import EntityTable, Fetch, without_triton
 from fastkge.settings import CUSTOM, parse_settings
 from fastkge_kernels import (
     Backend,
@@ -14,11 +15,14 @@ from fastkge_kernels import (
     KnownAnswers,
     Precision,
     Queries,
+    cubed_norm,
     fastest_precision,
+    gather,
     resolve_backend,
     score_loss,
     scores,
 )
+from fastkge_kernels.common.private import assert_in_graph
 
 
 class Model(nn.Module):
@@ -32,6 +36,8 @@ class Model(nn.Module):
     relation_parts: ClassVar[int] = 1
     lift_gain: ClassVar[float] = 1.0
     """The size of lifted vectors at the start, against that of their narrow rows."""
+    multiplied: ClassVar[tuple[str, ...]] = ()
+    """The weights that enter only one large product, which `encode` gets through `operand`."""
 
     bias: Tensor | None
 
@@ -48,6 +54,7 @@ class Model(nn.Module):
             nn.init.xavier_normal_(torch.empty(rows, self.relation_parts * chosen.dim))
         )
         self.register_parameter("bias", None)
+        self.stand_ins: dict[str, Tensor] = {}  # during a training step: bf16 copies of `multiplied` weights
 
     @classmethod
     def name(cls) -> str:
@@ -63,7 +70,17 @@ class Model(nn.Module):
 
     def cubed_norm(self, vectors: Tensor) -> Tensor:
         """Σ |x|³, the N3 penalty of Lacroix et al. (2018)."""
-        return vectors.abs().pow(3).sum()
+        return cubed_norm(vectors)
+
+    def encode_with_penalty(
+        self, entity: Tensor, relation: Tensor, answer: Tensor | None
+    ) -> tuple[Queries, Tensor]:
+        """`encode`, and the `cubed_norm` of the triples' vectors."""
+        penalty = self.cubed_norm(entity) + self.cubed_norm(relation)
+        return self.encode(entity, relation), penalty if answer is None else penalty + self.cubed_norm(answer)
+
+    def operand(self, name: str, weight: Tensor) -> Tensor:
+        return self.stand_ins.get(name, weight)
 
     @property
     def device(self) -> torch.device:
@@ -78,13 +95,12 @@ class Model(nn.Module):
         """The setting in training. Evaluation is always at float32 accuracy."""
         if not self.training:
             return "fp32"
-        return (
-            fastest_precision(self.device) if self.settings.precision == "auto" else self.settings.precision
-        )
+        chosen = self.settings.precision
+        return fastest_precision(self.device, self.backend) if chosen == "auto" else chosen
 
-    def embed(self, ids: Tensor | None = None, gather: Gather | None = None) -> Tensor:
+    def embed(self, ids: Tensor | None = None) -> Tensor:
         """Entity vectors [M, width] for the ids [M], or for all entities."""
-        vectors: Tensor = self.entities(ids, self.backend, self.precision, gather)
+        vectors: Tensor = self.entities(ids, self.backend, self.precision)
         return vectors
 
     def candidates(self) -> Tensor | EntityRows:
@@ -93,10 +109,28 @@ class Model(nn.Module):
             return self.embed()
         return EntityRows(self.num_entities, self.entities.width, self.embed)
 
-    def relation_rows(self, ids: Tensor) -> Tensor:
+    def relation_rows(self, ids: Tensor, fetch: Fetch | None = None) -> Tensor:
         if self.settings.reciprocal:
-            return self.relations.index_select(0, ids)
-        return torch.cat([self.relations, self.invert(self.relations)]).index_select(0, ids)
+            return self._rows(self.relations, [ids], fetch)[0]
+        return self._rows(torch.cat([self.relations, self.invert(self.relations)]), [ids], None)[0]
+
+    def _rows(self, table: Tensor, ids: list[Tensor], fetch: Fetch | None) -> Sequence[Tensor]:
+        """The rows for each of several lists of ids, from one pass over the table."""
+        joined, sizes = ids[0] if len(ids) == 1 else torch.cat(ids), [each.shape[0] for each in ids]
+        if fetch and (pieces := fetch(table, joined, sizes)):
+            return pieces
+        rows = gather(table, joined, backend=without_triton(self.backend))
+        return [rows] if len(ids) == 1 else rows.split(sizes)
+
+    def _vectors(self, ids: list[Tensor], fetch: Fetch | None) -> Sequence[Tensor]:
+        if self.entities.plan is None:
+            return self._rows(self.entities.rows, ids, fetch)
+        joined, sizes = torch.cat(ids), [each.shape[0] for each in ids]
+        narrow = fetch(self.entities.rows, joined, [joined.shape[0]]) if fetch else None
+        lifted: Tensor = (
+            self.entities(None, self.backend, self.precision, narrow[0]) if narrow else self.embed(joined)
+        )
+        return torch.split(lifted, sizes)
 
     def queries(self, entities: Tensor, relations: Tensor) -> Queries:
         """Encode ids [B] that are known to be in range."""
@@ -133,26 +167,29 @@ class Model(nn.Module):
         tails: Tensor | None,
         negatives: Tensor | None,
         known: KnownAnswers | None,
-        gather: Gather | None = None,
+        fetch: Fetch | None = None,
     ) -> Tensor:
         """`loss` for int64 ids known to be in range: it reads nothing back. No `tails` means KvsAll."""
-        bias, entity_ids = self.bias, None
+        bias, entity_ids, batch = self.bias, None, heads.shape[0]
+        penalised = [tails] if self.settings.n3 and tails is not None else []
         if tails is not None and negatives is not None and negatives.dim() == 1:
             # Shared candidates touch few rows: fetch just those, and score them as a small table.
-            batch = heads.shape[0]
-            touched = torch.cat([heads, tails, negatives])
-            entity, table = self.embed(touched, gather).split([batch, batch + negatives.shape[0]])
-            entity_ids = touched[batch:]
-            if bias is not None:
-                bias = gather(bias, entity_ids) if gather else bias.index_select(0, entity_ids)
-            rows = torch.arange(table.shape[0], device=table.device)
-            tails, negatives = rows[:batch], rows[batch:]
+            entity_ids = torch.cat([tails, negatives])
+            entity, table, *answer = self._vectors([heads, entity_ids, *penalised], fetch)
+            bias = None if bias is None else self._rows(bias, [entity_ids], fetch)[0]
+            tails, negatives = torch.arange(table.shape[0], device=table.device).split(
+                [batch, negatives.shape[0]]
+            )
         else:
             table = self.embed()
-            entity = table.index_select(0, heads)
-        relation = self.relation_rows(relations)
+            entity, *answer = self._rows(table, [heads, *penalised], None if self.entities.plan else fetch)
+        relation = self.relation_rows(relations, fetch)
+        if self.settings.n3:
+            queries, penalty = self.encode_with_penalty(entity, relation, answer[0] if answer else None)
+        else:
+            queries, penalty = self.encode(entity, relation), None
         loss = score_loss(
-            self.encode(entity, relation),
+            queries,
             table,
             tails,
             negatives=negatives,
@@ -165,12 +202,7 @@ class Model(nn.Module):
             backend=self.backend,
             precision=self.precision,
         )
-        if self.settings.n3:
-            factors = (
-                [entity, relation] if tails is None else [entity, relation, table.index_select(0, tails)]
-            )
-            loss = loss + self.settings.n3 / heads.shape[0] * sum(map(self.cubed_norm, factors))
-        return loss
+        return loss if penalty is None else loss.add(penalty, alpha=self.settings.n3 / batch)
 
 
 def _check_ids(name: str, ids: Tensor, count: int) -> None:
@@ -179,6 +211,6 @@ def _check_ids(name: str, ids: Tensor, count: int) -> None:
     outside = ((ids < 0) | (ids >= count)).any()
     message = f"{name} must be ids from 0 to {count - 1}"
     if torch.compiler.is_compiling():  # a traced graph cannot branch on a value
-        torch._assert_async(~outside, message)
+        assert_in_graph(~outside, message)
     elif outside:
         raise UserError(f"{message}, but range from {int(ids.min())} to {int(ids.max())}")

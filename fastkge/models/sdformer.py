@@ -24,6 +24,8 @@ from fastkge_kernels import (
 class SDFormer(Model):
     """score(h, r, e) = projection(multiscale_conv(token_attention(h, r))) · e + bias[e]"""
 
+    multiplied = ("projection.weight",)
+
     def __init__(self, num_entities: int, num_relations: int, **settings: Any) -> None:
         super().__init__(num_entities, num_relations, **settings)
         chosen = self.settings
@@ -71,7 +73,7 @@ class SDFormer(Model):
             )
         else:
             features = tokens.flatten(1)
-        weight, bias = self.projection.weight, self.projection.bias
+        weight, bias = self.operand("projection.weight", self.projection.weight), self.projection.bias
         return Queries(
             projection(features, weight, bias, self.query_norm.tensors(), dropout=query_mask, **how)
         )

@@ -1,6 +1,5 @@
 """A trained model with its graph: what `train` returns and `load_run` opens."""
 
-import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +18,7 @@ from fastkge.runs.folder import RunFolder
 from fastkge.runs.progress import EpochMetrics
 from fastkge.settings import Settings, parse_settings
 from fastkge.team import ALONE, Team
-from fastkge_kernels import Backend
+from fastkge_kernels import Backend, running_seconds
 
 
 @dataclass(eq=False)
@@ -41,10 +40,10 @@ class Run:
         triples = getattr(self.graph, split)
         if not len(triples):
             raise UserError(f"the graph has no {split} triples")
-        started = time.perf_counter()
+        started = running_seconds()
         with out_of_memory_advice("evaluate on a device with more, such as --device cpu"):
             ranks = RankingTask(triples, self.graph, self.model.device, team).ranks(self.model)
-        metrics = {**rank_metrics(ranks), "eval_seconds": time.perf_counter() - started}
+        metrics = {**rank_metrics(ranks), "eval_seconds": running_seconds() - started}
         return {**metrics, **breakdown(ranks, triples, self.graph)} if details else metrics
 
     def predict(

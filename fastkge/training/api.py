@@ -60,7 +60,7 @@ def train(
         raise UserError("--resume needs --out, and cannot go with --overwrite")
     stored = folder.settings() if folder and resume and folder.has(CHECKPOINT) else None
     given = _continued(stored, chosen) if stored else parse_settings(chosen)
-    device = resolve_device(given.device, given.backend)
+    device = resolve_device(given.device, given.backend, given.precision)
     team = Team.launched()
 
     with ExitStack() as stack:

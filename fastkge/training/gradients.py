@@ -1,54 +1,81 @@
-"""A step's gradients: dense, or only for the rows that it touched, and averaged over a team."""
+"""A step's gradients: dense, or for the rows that it touched, and averaged over a team."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from fastkge.models import Model
+from fastkge.models.entity_table import without_triton
 from fastkge.team import Team
 from fastkge.training.batches import Batch
-from fastkge_kernels.row_adam.torch_backend import sum_repeats
-
-
-class RowGradient(NamedTuple):
-    ids: Tensor  # [M], with repeats
-    values: Tensor  # [M, ...]
-
-
-Gradient = Tensor | RowGradient
+from fastkge_kernels import Gradient, gather
 
 
 def loss_and_gradients(
-    model: Model, weights: Sequence[Tensor], batch: Batch, team: Team
+    model: Model, weights: Mapping[str, Tensor], rounded: dict[str, Tensor], batch: Batch, team: Team
 ) -> tuple[Tensor, list[Gradient]]:
-    """For the team's whole batch, of which `batch` is this member's part."""
-    touched: dict[Tensor, tuple[Tensor, Tensor]] = {}
+    """For the team's whole batch, of which `batch` is this member's part. `rounded` weights stand in."""
+    touched: dict[Tensor, tuple[Tensor, list[Tensor]]] = {}
+    backend = without_triton(model.backend)
+    # The CPU's Adam sums rows on its way. Otherwise rows pay only where a table is far larger than a batch.
+    all_by_rows = backend == "cpu" and team.size == 1
+    entities_by_rows = model.settings.candidates == "shared" and (model.settings.row_updates or team.size > 1)
 
-    def gather(table: Tensor, ids: Tensor) -> Tensor:
-        touched[table] = ids, table.detach().index_select(0, ids).requires_grad_()
-        return touched[table][1]
+    def fetch(table: Tensor, ids: Tensor, sizes: list[int]) -> list[Tensor] | None:
+        if not (all_by_rows or (entities_by_rows and table is not model.relations)):
+            return None
+        # Each piece is a leaf, so that autograd need not join their gradients.
+        pieces = [
+            piece.requires_grad_() for piece in gather(table.detach(), ids, backend=backend).split(sizes)
+        ]
+        touched[table] = ids, pieces
+        return pieces
 
-    by_rows = model.settings.row_updates
-    loss = model.unchecked_loss(*batch, gather if by_rows or team.size > 1 else None)
-    leaves = [touched[weight][1] if weight in touched else weight for weight in weights]
-    found = dict(zip(weights, torch.autograd.grad(loss, leaves, materialize_grads=True), strict=True))
-    loss = loss.detach()
-    gradients: dict[Tensor, Gradient] = dict(found)
+    model.stand_ins = rounded
+    try:
+        loss = model.unchecked_loss(*batch, fetch)
+    finally:
+        model.stand_ins = {}
+    leaves = [rounded.get(name, weight) for name, weight in weights.items()]
+    pieces = [piece for _, some in touched.values() for piece in some]
+    found = torch.autograd.grad(loss, leaves + pieces, allow_unused=True)
+    loss, dense, of_pieces = (
+        loss.detach(),
+        list(found[: len(leaves)]),
+        dict(zip(pieces, found[len(leaves) :], strict=True)),
+    )
+    by_rows = {
+        table: (
+            ids,
+            [torch.zeros_like(each) if of_pieces[each] is None else of_pieces[each] for each in some],
+        )
+        for table, (ids, some) in touched.items()
+    }
     if team.size > 1:
-        dense, statistics = [weight for weight in weights if weight not in touched], list(model.buffers())
-        loss, *means = team.average([loss, *(found[weight] for weight in dense), *statistics])
-        gradients.update(zip(dense, means, strict=False))
-        for statistic, mean in zip(statistics, means[len(dense) :], strict=True):
+        given, statistics = (
+            [place for place, each in enumerate(dense) if each is not None],
+            list(model.buffers()),
+        )
+        loss, *means = team.average([loss, *(dense[place] for place in given), *statistics])
+        for place, mean in zip(given, means, strict=False):
+            dense[place] = mean
+        for statistic, mean in zip(statistics, means[len(given) :], strict=True):
             statistic.copy_(mean)
-    for table, (ids, _) in touched.items():
-        values = found[table] if team.size == 1 else found[table] / team.size
-        rows = RowGradient(team.concatenate(ids), team.concatenate(values))
-        gradients[table] = rows if by_rows else torch.zeros_like(table).index_add_(0, *rows)
-    return loss, list(gradients.values())
+        by_rows = {
+            table: (team.concatenate(ids), [team.concatenate(torch.cat(rows) / team.size)])
+            for table, (ids, rows) in by_rows.items()
+        }
+    return loss, [
+        Gradient(each, *by_rows.get(weight, ())) for each, weight in zip(dense, weights.values(), strict=True)
+    ]
 
 
-def gradient_norm(gradients: Sequence[Gradient]) -> float:
-    summed = [sum_repeats(*each)[1] if isinstance(each, RowGradient) else each for each in gradients]
-    return float(torch.stack([torch.linalg.vector_norm(each, dtype=torch.float64) for each in summed]).norm())
+def gradient_norm(weights: Sequence[Tensor], gradients: Sequence[Gradient]) -> float:
+    norms = []
+    for weight, gradient in zip(weights, gradients, strict=True):
+        if gradient.dense is None and gradient.ids is not None:  # the table may be far larger than its rows
+            distinct, places = gradient.ids.unique(return_inverse=True)
+            weight, gradient = weight[: len(distinct)], gradient._replace(ids=places)
+        norms.append(torch.linalg.vector_norm(gradient.summed(weight), dtype=torch.float64))
+    return float(torch.stack(norms).norm())

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import time
 from collections.abc import Callable
 
 import numpy as np
@@ -15,10 +14,10 @@ from fastkge.models import Model
 from fastkge.runs.folder import RunFolder
 from fastkge.runs.progress import Checkpoint, EpochMetrics, Progress
 from fastkge.team import Team
-from fastkge.training.allocator import reusing_freed_memory
 from fastkge.training.gradients import gradient_norm
 from fastkge.training.signals import Interrupted, deferred_signals
 from fastkge.training.step import Step
+from fastkge_kernels import running_seconds
 
 logger = logging.getLogger(__name__)
 
@@ -63,8 +62,8 @@ class Trainer:
         self._saved_step = self.progress.steps
 
     def fit(self, on_epoch: OnEpoch | None = None, on_step: OnStep | None = None) -> Progress:
-        self._began, self._ticked = self.progress.seconds, time.monotonic()
-        with reusing_freed_memory(), deferred_signals() as self._received:
+        self._began, self._ticked = self.progress.seconds, running_seconds()
+        with deferred_signals() as self._received:
             while not self._finished() and not self._signal:
                 self._train_epoch(on_step)
                 if self.progress.steps % self._per_epoch and not self._finished():
@@ -80,6 +79,8 @@ class Trainer:
                         raise
                 self._tick()
             self._save()
+        self.step.gradients = []
+        self.step.buffers.release()
         if self._signal:
             saved = f"; --resume continues from {self.folder.path}" if self.folder else ""
             raise Interrupted(self._signal, f"stopped after step {self.progress.steps}{saved}")
@@ -109,7 +110,8 @@ class Trainer:
             if limit and now - fitted > limit / _REFITS:
                 horizon, fitted = self._horizon(), now
                 self.step.optimizer.plan_epoch(epoch * self._per_epoch, horizon)
-        progress.loss, progress.grad_norm = float(self.step.loss), gradient_norm(self.step.gradients)
+        progress.loss = float(self.step.loss)
+        progress.grad_norm = gradient_norm(self.step.optimizer.parameters, self.step.gradients)
         progress.train_seconds += self._tick() - started
         self._require_finite()
         if progress.steps % self._per_epoch and not self._finished():
@@ -144,7 +146,7 @@ class Trainer:
 
     def _tick(self) -> float:
         """Agree on the seconds that the run has taken, which are returned, and on whether a signal came."""
-        now, signal = time.monotonic(), self._received[0] if self._received else 0
+        now, signal = running_seconds(), self._received[0] if self._received else 0
         self.progress.seconds, agreed = self.team.largest(self.progress.seconds + now - self._ticked, signal)
         self._ticked, self._signal = now, int(agreed)
         return self.progress.seconds

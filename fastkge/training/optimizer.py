@@ -4,13 +4,11 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 from fastkge.models import Model
+from fastkge.models.entity_table import without_triton
 from fastkge.settings import Settings
-from fastkge.training.gradients import Gradient, RowGradient
-from fastkge_kernels import Moments, row_adam
-from fastkge_kernels.row_adam.moments import BETA1, BETA2, EPSILON
+from fastkge_kernels import Gradient, Moments, adam, row_adam
 
 _ENTITY_ROWS = "entities.rows"
 
@@ -29,9 +27,10 @@ class Adam:
     def __init__(self, model: Model, steps_per_epoch: int) -> None:
         self._settings = settings = model.settings
         named = {name: weight for name, weight in model.named_parameters() if weight.numel()}
+        self.named = named
         self.parameters = list(named.values())
-        self.names = list(named)
-        self._backend = model.backend
+        self._model, self._backend = model, model.backend
+        self.rounded: dict[str, Tensor] = {}
         self._moments = [
             Moments(torch.zeros_like(weight), torch.zeros_like(weight), torch.zeros((), device=weight.device))
             for weight in self.parameters
@@ -47,6 +46,14 @@ class Adam:
         self._peak_rates = settings.lr * torch.tensor(distinct)
         self._schedule = torch.zeros(steps_per_epoch, len(distinct), device=model.device)
 
+    def round_weights(self) -> None:
+        """Call this after anything but `update` has changed the weights.
+
+        On a CPU, `update` writes the bf16 copies that the next step multiplies. Triton rounds as it loads.
+        """
+        wanted = self._model.multiplied if (self._backend, self._model.precision) == ("cpu", "bf16") else ()
+        self.rounded = {name: self.named[name].detach().bfloat16().requires_grad_() for name in wanted}
+
     def plan_epoch(self, first_step: int, horizon: int) -> None:
         steps = torch.arange(first_step, first_step + len(self._schedule))
         self._schedule.copy_(torch.outer(rate_factors(self._settings, steps, horizon), self._peak_rates))
@@ -54,21 +61,18 @@ class Adam:
     @torch.no_grad()
     def update(self, gradients: Sequence[Gradient], position: Tensor) -> None:
         """One step, at the rates planned for `position` [1] of the epoch."""
-        decay = self._settings.weight_decay
+        decay, names = self._settings.weight_decay, list(self.named)
         for group, rate in zip(self._groups, self._schedule.index_select(0, position)[0], strict=True):
-            dense = []
+            whole = []
             for index in group:
                 weight, moments, gradient = self.parameters[index], self._moments[index], gradients[index]
-                if isinstance(gradient, RowGradient):
-                    row_adam(weight, moments, *gradient, rate, weight_decay=decay, backend=self._backend)
+                dense, ids, rows = gradient
+                by_rows = self._settings.row_updates and dense is None and weight is not self._model.relations
+                if by_rows and ids is not None:
+                    row_adam(weight, moments, ids, rows, rate, weight_decay=decay, backend=self._backend)
                 else:
-                    # The fused kernel ignores strides.
-                    dense.append((weight, gradient.contiguous(), *moments))
-            if dense:
-                weights, grads, means, squares, steps = map(list, zip(*dense, strict=True))
-                adam(
-                    weights, grads, means, squares, [], steps,
-                    fused=True, capturable=rate.is_cuda, amsgrad=False, maximize=False,
-                    lr=rate, beta1=BETA1, beta2=BETA2, eps=EPSILON,
-                    weight_decay=decay, decoupled_weight_decay=True,
-                )  # fmt: skip
+                    whole.append((weight, moments, gradient, self.rounded.get(names[index])))
+            if whole:
+                weights, states, grads, rounded = zip(*whole, strict=True)
+                backend = without_triton(self._backend)
+                adam(weights, states, grads, rate, weight_decay=decay, rounded=rounded, backend=backend)

@@ -11,8 +11,9 @@ from fastkge.data import Graph
 from fastkge.models import Model
 from fastkge.team import ALONE, Team
 from fastkge.training.batches import Batches
-from fastkge.training.gradients import Gradient, loss_and_gradients
+from fastkge.training.gradients import loss_and_gradients
 from fastkge.training.optimizer import Adam
+from fastkge_kernels import BufferPool, Gradient
 
 
 class Step:
@@ -27,6 +28,7 @@ class Step:
         self.loss_sum = torch.zeros((), dtype=torch.float64, device=model.device)
         self.loss = torch.zeros((), device=model.device)
         self.gradients: list[Gradient] = []
+        self.buffers = BufferPool()
         # The other backends may read values back, which a graph cannot hold.
         capturable = model.device.type == "cuda" and model.backend == "triton" and team.size == 1
         self.graphed = model.settings.cuda_graph and capturable
@@ -41,6 +43,7 @@ class Step:
         self.position.zero_()
         self.loss_sum.zero_()
         self.model.train()
+        self.optimizer.round_weights()
 
     def __call__(self) -> None:
         if not self.graphed:
@@ -54,10 +57,10 @@ class Step:
     def run(self) -> None:
         self.gradients = []  # frees the last step's before this one's are made
         batch = self.batches.draw(self.position)
-        self.loss, self.gradients = loss_and_gradients(
-            self.model, self.optimizer.parameters, batch, self.team
-        )
-        self.optimizer.update(self.gradients, self.position)
+        with self.buffers.active():
+            weights, rounded = self.optimizer.named, self.optimizer.rounded
+            self.loss, self.gradients = loss_and_gradients(self.model, weights, rounded, batch, self.team)
+            self.optimizer.update(self.gradients, self.position)
         self.loss_sum += self.loss
         self.position += 1
 
@@ -87,6 +90,7 @@ class Step:
                 torch.set_rng_state(state[name])
             elif name in state:
                 torch.get_device_module(device).set_rng_state(state[name], device)
+        self.optimizer.round_weights()
 
     def _capture(self) -> torch.cuda.CUDAGraph:
         # Kernels must be compiled, and libraries set up, by a real step outside the graph. It is then undone.

@@ -16,7 +16,7 @@ from fastkge.evaluation import RankingTask
 from fastkge.prediction import top_answers
 from fastkge.training.step import Step
 from tests.harness.devices import DEVICE
-from tests.harness.graphs import SMALL_SDFORMER, random_graph
+from tests.harness.graphs import SMALL_SDFORMER, random_graph, whole_gradients
 
 GRAPH = random_graph(61, 3, 400, 40)
 COMMON = {
@@ -33,6 +33,16 @@ RECIPES = {
     "sdformer-shared": SDFORMER | {"loss": "sigmoid", "label_smoothing": 0.2},
     "lifted-sdformer": SDFORMER | {"dim": 128, "lift": 16},
     "transh-per-query": {"model": "transh", "dim": 20, "candidates": "per-query"},
+    "transe-l1": {"model": "transe", "dim": 20, "distance": "l1"},
+    "distmult-n3-by-rows": {"model": "distmult", "dim": 20, "n3": 0.3, "row_updates": True},
+    "complex-n3-per-query": {"model": "complex", "dim": 20, "n3": 0.3, "candidates": "per-query"},
+    "distmult-smoothed": {
+        "model": "distmult",
+        "dim": 20,
+        "label_smoothing": 0.1,
+        "mask_known": True,
+        "weight_decay": 0.1,
+    },
     **{f"lifted-{name}": {"model": name, "dim": 128, "lift": 16} for name in CLASSIC},
 }
 
@@ -89,9 +99,8 @@ def test_a_step_gives_the_same_loss_and_gradients(twins):
         torch.manual_seed(1)
         each()
     assert other.loss_sum.item() == pytest.approx(step.loss.item(), rel=1e-5)
-    names = [name for name, _ in ours.named_parameters()]
-    expected = in_baseline_layout(ours, dict(zip(names, step.gradients, strict=True)))
-    found = {name: weight.grad for name, weight in theirs.named_parameters()}
+    expected = in_baseline_layout(ours, whole_gradients(step))
+    found = {name: weight.grad.to_dense() for name, weight in theirs.named_parameters()}
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
 
 

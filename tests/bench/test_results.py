@@ -65,6 +65,22 @@ def test_a_random_graph_stands_in_for_one_that_cannot_be_had(monkeypatch):
     assert name.startswith("random")
 
 
+def test_one_tiny_row_of_each_suite_runs(tmp_path):
+    root, out = Path(report.__file__).parents[1], tmp_path / "tiny.json"
+    done = subprocess.run(
+        [sys.executable, "-m", "bench", "--tiny", "--out", out], cwd=root, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout
+    rows = results_file.read(out).rows
+    measured = {
+        key.split()[0]
+        for key, row in rows.items()
+        if key.endswith("fastkge") and {"seconds", "launches"} & row.keys()
+    }
+    suites = {path.stem.removeprefix("test_") for path in root.glob("bench/suites/test_*.py")}
+    assert suites - {"launches"} <= measured <= suites  # launches are counted under Linux, without a GPU
+
+
 def test_every_target_has_a_benchmark():
     command = [sys.executable, "-m", "pytest", "bench/suites", "--collect-only", "-q"]
     listed = subprocess.run(
@@ -72,4 +88,4 @@ def test_every_target_has_a_benchmark():
     ).stdout
     for target in MAIN + OTHERS:
         tests = [line for line in listed.splitlines() if f"test_{target.subject}.py" in line]
-        assert any(f"[{target.work}-" in line or f"[{target.work}]" in line for line in tests), target
+        assert any(f"[{target.work}]" in line for line in tests), target

@@ -6,6 +6,8 @@ from unittest import mock
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
+from fastkge_kernels.ops.dropout import api as dropout
+
 _ALLOCATIONS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "_unsafe_view"}
 _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 
@@ -22,9 +24,6 @@ class _Launches(TorchDispatchMode):
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         kwargs = kwargs or {}
-        if func.namespace == "fastkge":
-            with self:  # look inside our own operators
-                return func.redispatch(torch._C.DispatchKeySet(torch._C.DispatchKey.CPU), *args, **kwargs)
         name = func.overloadpacket.__name__
         if name in _INDEXING:
             refused = any(index is not None and index.dtype == torch.bool for index in args[1])
@@ -56,5 +55,7 @@ def capture(execute=True, refuse=True):
 
         return run
 
-    with mock.patch.object(KernelInterface, "__getitem__", counted), mode:
+    # Masks are drawn as on a GPU, whatever the device here.
+    as_on_a_gpu = mock.patch.dict(dropout._BACKENDS, cpu=dropout._BACKENDS["torch"])
+    with mock.patch.object(KernelInterface, "__getitem__", counted), as_on_a_gpu, mode:
         yield mode.names

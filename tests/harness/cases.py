@@ -20,6 +20,8 @@ import tests.kernels.cases
 FP32_TOLERANCE = 1e-4
 # bf16 keeps 8 bits. A backend may err by this, or by twice what stock PyTorch does under autocast.
 BF16_TOLERANCE = 1e-2
+# int16 keeps 12 bits or more of a typical number, so it must do five times as well as that.
+INT16_TOLERANCE = 2e-3
 # An exact zero, such as the gradient of a bias before batch norm, is judged against this share of the
 # largest tensor's RMS.
 FLOOR = 1e-2
@@ -32,18 +34,26 @@ class Case:
     call: Callable  # (inputs, backend, precision) -> a tensor or a tuple of them, updated buffers included
     precisions: tuple = ("fp32", "bf16")
     traced: bool = False  # also goes through opcheck and torch.compile, which are slow
+    backends: tuple = ("cpu", "torch", "triton")
+
+    def precisions_on(self, backend):
+        """int16 is the cpu backend's other way to round what bf16 rounds."""
+        return (
+            (*self.precisions, "int16") if backend == "cpu" and "bf16" in self.precisions else self.precisions
+        )
 
     def __str__(self):
         return self.name
 
 
-def collect(group, operations=None):
-    """The cases of one group, for the named operations or for all."""
+def collect(group, operations=None, backend=None):
+    """The cases of one group, for the named operations or for all, and for one backend or for any."""
     names = operations or [module.name for module in pkgutil.iter_modules(tests.kernels.cases.__path__)]
     return [
         case
         for name in names
         for case in getattr(importlib.import_module(f"tests.kernels.cases.{name}"), group)
+        if backend in (None, *case.backends)
     ]
 
 
@@ -107,7 +117,7 @@ def check(case, backend, precision, device, strided=False, call=None):
     expected = run(case, "reference", "fp32", device, double=True)
     with unwritten_memory_as_nan():
         errors = relative_errors(run(case, backend, precision, device, False, strided, call), expected)
-    limits = dict.fromkeys(errors, FP32_TOLERANCE)
+    limits = dict.fromkeys(errors, INT16_TOLERANCE if precision == "int16" else FP32_TOLERANCE)
     if precision == "bf16":
         stock = _stock_bf16_errors(case, device, expected)
         limits = {name: max(BF16_TOLERANCE, 2 * error) for name, error in stock.items()}

@@ -15,7 +15,7 @@ from unittest import mock
 import triton
 from triton.backends.compiler import GPUTarget
 
-from fastkge_kernels import launch
+from fastkge_kernels.common.triton import launch
 
 # capability: (shared bytes a program, multiprocessors) of an A100, an RTX 3090 and an H100
 TARGETS = {80: (166_912, 108), 86: (101_376, 82), 90: (232_448, 132)}

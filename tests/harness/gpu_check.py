@@ -96,11 +96,12 @@ def main():
         session.run_side_by_side(first, "first", plan["workers"])
         if options.match in "timings":
             timings = Path(scratch) / "timings.json"
-            outcome = session.run(
-                [sys.executable, "-m", "bench", "--targets-only", "--out", timings], "timings"
-            )
-            session.results["timings"] = json.loads(timings.read_bytes()) if timings.exists() else None
-            session.record("timings", outcome)
+            # A run that is cut short should have a ratio for every target, and compiling is what takes time.
+            for name, flags in (("timings, eager", ["--eager-only"]), ("timings", [])):
+                command = [sys.executable, "-m", "bench", "--targets-only", *flags, "--out", timings]
+                outcome = session.run(command, "timings")
+                session.results["timings"] = json.loads(timings.read_bytes()) if timings.exists() else None
+                session.record(name, outcome)
         session.run_side_by_side(corners, "corners", plan["workers"])
     statuses = [outcome["status"] for outcome in session.results["checks"].values()]
     print(

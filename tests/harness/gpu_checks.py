@@ -53,7 +53,7 @@ def training(settings):
 
 
 def case_checks(group):
-    return {f"numbers {case}": partial(numbers, case) for case in cases.collect(group)}
+    return {f"numbers {case}": partial(numbers, case) for case in cases.collect(group, backend="triton")}
 
 
 def plan(first, corners):

@@ -67,3 +67,9 @@ def random_graph(entities, relations, train, held_out, seed=0):
 
 def build(settings, graph):
     return build_model(fastkge.Settings(**settings), len(graph.entities), len(graph.relations))
+
+
+def whole_gradients(step):
+    """The last step's gradient of each weight, by name, as one tensor."""
+    pairs = zip(step.optimizer.named.items(), step.gradients, strict=True)
+    return {name: gradient.summed(weight.detach()) for (name, weight), gradient in pairs}

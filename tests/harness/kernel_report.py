@@ -29,7 +29,8 @@ def subjects(group, operations):
     if group == "STEPS":
         return [(name, ("bf16", "fp32"), partial(steps.compile_step, name)) for name in steps.STEPS]
     return [
-        (case.name, case.precisions, partial(compile_case, case)) for case in cases.collect(group, operations)
+        (case.name, case.precisions, partial(compile_case, case))
+        for case in cases.collect(group, operations, "triton")
     ]
 
 

@@ -7,13 +7,10 @@ import pydantic
 import pytest
 import torch
 
-from fastkge_kernels.lift.api import LiftPlan, init_lift_weights, lift, plan_lift
-from tests.harness import cases
+from fastkge_kernels import LiftPlan, init_lift_weights, lift, plan_lift
 from tests.harness.capture import capture
-from tests.harness.devices import DEVICE
-from tests.kernels.cases.lift import case
+from tests.harness.devices import DEVICE, FAST
 
-BACKENDS = ["torch", "triton"]
 PAPER = plan_lift(16, 512)
 VARIANTS = list(itertools.product([4, 16, 64, 256], [128, 256, 512, 1024], [1, 2, 3, 4], ["conv", "linear"]))
 
@@ -75,7 +72,7 @@ def test_the_reference_of_a_linear_plan_is_fully_connected():
     )
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", FAST)
 @pytest.mark.parametrize("plan", [PAPER, plan_lift(4, 36, layers=3)], ids=["fused", "by-layer"])
 def test_inference_and_autocast_give_the_training_numbers(plan, backend):
     rows, weights = leaves(plan, 20)
@@ -84,7 +81,7 @@ def test_inference_and_autocast_give_the_training_numbers(plan, backend):
         assert torch.equal(lift(rows, weights, plan, backend=backend), expected)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", FAST)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_precision_rows_are_lifted_in_float32(dtype, backend):
     rows, weights = leaves(PAPER, 3)
@@ -96,11 +93,13 @@ def test_half_precision_rows_are_lifted_in_float32(dtype, backend):
     torch.testing.assert_close(*results)
 
 
-def test_the_torch_backend_sums_gradients_over_its_chunks():
-    cases.check(case("chunks", PAPER, rows=300, ids=2_100), "torch", "fp32", DEVICE)
+@pytest.mark.parametrize("bad", [-1, 3])
+def test_the_cpu_backend_refuses_an_id_out_of_range(bad):
+    with pytest.raises(IndexError, match="ids must be from 0 to 2"):
+        lift(torch.zeros(3, 16), init_lift_weights(PAPER), PAPER, torch.tensor([0, bad]))
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", FAST)
 def test_no_ids_give_no_rows_and_zero_gradients(backend):
     rows, weights = leaves(PAPER, 3)
     lifted = lift(rows, weights, PAPER, torch.zeros(0, dtype=torch.int64, device=DEVICE), backend=backend)
@@ -109,7 +108,7 @@ def test_no_ids_give_no_rows_and_zero_gradients(backend):
 
 
 @pytest.mark.filterwarnings("ignore:overflow")
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", FAST)
 def test_huge_rows_saturate(backend):
     rows, weights = leaves(PAPER, 3)
     lifted = lift(1e30 * rows, weights, PAPER, backend=backend)
@@ -167,7 +166,7 @@ def test_bad_arguments_are_named():
     rows, weights = leaves(PAPER, 3)
     with pytest.raises(ValueError, match=r"rows must be \[N, 16\]"):
         lift(rows[:, :8], weights, PAPER)
-    with pytest.raises(ValueError, match="weights of shapes"):
+    with pytest.raises(ValueError, match=r"weights\[0\] must have shape"):
         lift(rows, weights[::-1], PAPER)
     with pytest.raises(ValueError, match="ids must be int64"):
         lift(rows, weights, PAPER, rows[0])

@@ -8,17 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from fastkge_kernels.batch_norm import BatchNorm
-from fastkge_kernels.multiscale_conv import torch_backend
-from fastkge_kernels.multiscale_conv.api import ConvLayout, Splicing, init_conv_weight, multiscale_conv
-from fastkge_kernels.multiscale_conv.reference import splice
+from fastkge_kernels import ConvLayout, Splicing, init_conv_weight, multiscale_conv
+from fastkge_kernels.common.batch_norm import BatchNorm
+from fastkge_kernels.ops.multiscale_conv.reference import splice
 from tests.harness import cases
 from tests.harness.capture import capture
-from tests.harness.devices import DEVICE
+from tests.harness.devices import ALL, DEVICE, FAST
 from tests.kernels.cases.multiscale_conv import DEFAULT, ODD, REAL, case
 from tests.kernels.cases.projection import take_norm
-
-BACKENDS = ["reference", "torch", "triton"]
 
 
 def numbered_image(layout):
@@ -79,26 +76,17 @@ def test_reference_equals_a_convolution_written_cell_by_cell():
     filters=st.integers(1, 5),
     training=st.booleans(),
 )
-def test_torch_backend_matches_on_any_layout(splicing, tokens, height, sizes, filters, training):
+def test_cpu_backend_matches_on_any_layout(splicing, tokens, height, sizes, filters, training):
     layout = ConvLayout(18, tokens, splicing, tuple(sizes), filters, height)
-    cases.check(case("", 6, layout, training), "torch", "fp32", DEVICE)
+    cases.check(case("", 6, layout, training), "cpu", "fp32", torch.device("cpu"))
 
 
-def test_torch_backend_matches_across_chunks(monkeypatch):
-    monkeypatch.setattr(torch_backend, "_CHUNK_CELLS", 2 * 2 * ODD.dim)
-    cases.check(case("", 5, ODD), "torch", "fp32", DEVICE)
-
-
-def test_torch_backend_matches_at_the_presets_size():
-    cases.check(REAL[0], "torch", "fp32", DEVICE)
-
-
-@pytest.mark.parametrize("backend", ["torch", "triton"])
+@pytest.mark.parametrize("backend", FAST)
 def test_a_kernel_may_be_as_large_as_the_image(backend):
     cases.check(case("", 9, ConvLayout(10, 5, "alternate", ((4, 5),), 1, 4)), backend, "fp32", DEVICE)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", ALL)
 def test_an_empty_batch_gives_no_rows_and_leaves_the_running_statistics(backend):
     example = case("", 0, ODD)
     inputs, fresh = (cases.make_inputs(example, DEVICE) for _ in range(2))
@@ -108,7 +96,7 @@ def test_an_empty_batch_gives_no_rows_and_leaves_the_running_statistics(backend)
     torch.testing.assert_close(inputs, fresh)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", ALL)
 @pytest.mark.parametrize(("precision", "dtype"), [("fp32", torch.float32), ("bf16", torch.bfloat16)])
 def test_half_tokens_give_the_same_features_inside_and_outside_autocast(backend, precision, dtype):
     example, results = case("", 2, replace(ODD, kernel_sizes=((2, 2),))), []
@@ -152,7 +140,7 @@ def test_a_bad_layout_says_what_is_allowed(change, message):
     ("name", "spoil", "message"),
     [
         ("tokens", lambda x: x.flatten(1), r"tokens must have shape \[2, 6, 5\]"),
-        ("tokens", lambda x: x.long(), "tokens must be floating-point"),
+        ("tokens", lambda x: x.long(), "tokens must be floating point"),
         ("weight", lambda x: x.T, "weight must have shape"),
         ("weight", lambda x: x.to("meta"), "weight must be on"),
         ("map running_var", lambda x: x[1:], "map_norm must have shape"),

@@ -2,13 +2,11 @@ import pytest
 import torch
 from torch import nn
 
-from fastkge_kernels.projection.kernels.product import multiply
+from fastkge_kernels.ops.projection.triton.product import multiply
 from tests.harness import cases
 from tests.harness.capture import capture
-from tests.harness.devices import DEVICE
+from tests.harness.devices import ALL, DEVICE, FAST
 from tests.kernels.cases.projection import REAL, case, take_norm
-
-BACKENDS = ["reference", "torch", "triton"]
 
 
 @pytest.mark.parametrize("training", [True, False])
@@ -22,7 +20,7 @@ def test_reference_equals_the_stock_modules(training):
     torch.testing.assert_close(actual, (expected, norm.running_mean, norm.running_var))
 
 
-@pytest.mark.parametrize("backend", ["torch", "triton"])
+@pytest.mark.parametrize("backend", FAST)
 def test_statistics_survive_a_mean_a_thousand_times_the_deviation(backend):
     example = case("", 70, 24, 6, dropout=False, mean=600.0)
     expected = cases.run(example, "reference", "fp32", DEVICE, double=True)
@@ -31,7 +29,7 @@ def test_statistics_survive_a_mean_a_thousand_times_the_deviation(backend):
     assert max(errors["output 0"], errors["output 2"], errors["grad weight"]) < 1e-3
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", ALL)
 def test_an_empty_batch_gives_no_rows_and_leaves_the_running_statistics(backend):
     example = case("", 0, 10, 4)
     inputs, fresh = (cases.make_inputs(example, DEVICE) for _ in range(2))
@@ -39,7 +37,7 @@ def test_an_empty_batch_gives_no_rows_and_leaves_the_running_statistics(backend)
     torch.testing.assert_close(inputs, fresh)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", ALL)
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_half_features_give_the_same_float32_queries_inside_and_outside_autocast(backend, precision):
     example = case("", 20, 10, 4)

@@ -4,16 +4,13 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from fastkge_kernels.entity_rows import EntityRows
-from fastkge_kernels.lift.api import init_lift_weights, lift, plan_lift
-from fastkge_kernels.rank import operands, score_tiles
-from fastkge_kernels.rank.api import rank
+from fastkge_kernels import init_lift_weights, lift, plan_lift
+from fastkge_kernels.ops.rank.api import rank
+from fastkge_kernels.scoring import chunked, passes
+from fastkge_kernels.scoring.entity_rows import EntityRows
 from fastkge_kernels.scoring.types import KnownAnswers, Queries
-from tests.harness.devices import DEVICE
+from tests.harness.devices import ALL, CPU, DEVICE, FAST
 from tests.kernels.cases.rank import FORMS, scoring_arguments, scoring_inputs
-
-FAST = ["torch", "triton"]
-ALL = ["reference", *FAST]
 
 
 def on_device(values):
@@ -42,9 +39,8 @@ def random_arguments(form, *sizes, fetched=False, **filters):
 
 
 def use_small_chunks(monkeypatch):
-    for name in ("_CPU_SIZES", "_ACCELERATOR_SIZES"):
-        monkeypatch.setattr(score_tiles, name, (16, 16 * 128, 1 << 21))
-    monkeypatch.setattr(operands, "_CHUNK_NUMBERS", 1)
+    monkeypatch.setattr(chunked, "CHUNK_NUMBERS", 128 * 1024)
+    monkeypatch.setattr(passes, "CHUNK_NUMBERS", dict.fromkeys(passes.CHUNK_NUMBERS, 1))
 
 
 class LargestTensor(TorchDispatchMode):
@@ -109,12 +105,13 @@ def test_equal_rows_tie_exactly_wherever_they_lie(batch, form, backend, monkeypa
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("backend", [CPU, "torch"])
 @pytest.mark.parametrize("width", [37, 200, 512])
-def test_equal_rows_tie_exactly_at_real_widths_on_the_torch_backend(width, form):
+def test_equal_rows_tie_exactly_at_real_widths(width, form, backend):
     vectors, normals = torch.randn(2, 19, width, device=DEVICE)
     queries = Queries(vectors, form[:3].strip("-"), normals if "normals" in form else None)
     entities = torch.randn(1, width, device=DEVICE).repeat(1_501, 1)
-    assert rank(queries, entities, torch.arange(19, device=DEVICE), backend="torch").tolist() == [751] * 19
+    assert rank(queries, entities, torch.arange(19, device=DEVICE), backend=backend).tolist() == [751] * 19
 
 
 @pytest.mark.parametrize("backend", FAST)
@@ -149,7 +146,7 @@ def test_ranks_past_float32s_integers_are_exact_and_need_no_whole_row_of_scores(
     entities = EntityRows(count, 1, lambda ids: (ids >= 3).float()[:, None])
     queries = Queries(torch.ones(1, 1))
     with LargestTensor() as largest:
-        assert rank(queries, entities, torch.tensor([0]), backend="torch").item() == count - 1
+        assert rank(queries, entities, torch.tensor([0]), backend="cpu").item() == count - 1
     assert largest.numel < count / 8
 
 
@@ -186,11 +183,12 @@ def test_half_precision_tensors_rank_alike_under_autocast(dtype, backend):
 @pytest.mark.parametrize(
     ("targets", "query_index"), [([0, 5], [0, 1]), ([0, -1], [0, 1]), ([0, 0], [0, 2]), ([0, 0], [1, 0])]
 )
-def test_bad_ids_raise_on_torch_and_give_nan_on_triton(targets, query_index):
+@pytest.mark.parametrize("backend", [CPU, "torch"])
+def test_bad_ids_raise_or_on_triton_give_nan(targets, query_index, backend):
     queries, entities, _ = random_arguments("dot", 2, 5, 4)
     targets, query_index = on_device(targets), on_device(query_index)
     with pytest.raises(ValueError, match="from 0 to"):
-        rank(queries, entities, targets, query_index=query_index, backend="torch")
+        rank(queries, entities, targets, query_index=query_index, backend=backend)
     assert rank(queries, entities, targets, query_index=query_index, backend="triton")[1].isnan()
 
 

@@ -6,16 +6,16 @@ from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from fastkge_kernels.score_loss import torch_backend, torch_labels
-from fastkge_kernels.score_loss.api import score_loss
-from fastkge_kernels.score_loss.kernels import forward_kernels, tiling
+from fastkge_kernels.ops.score_loss import cpu
+from fastkge_kernels.ops.score_loss.api import score_loss
+from fastkge_kernels.ops.score_loss.triton import forward_pass, tiling
+from fastkge_kernels.scoring import chunked
 from fastkge_kernels.scoring.types import KnownAnswers, Queries
 from tests.harness import cases
 from tests.harness.capture import capture
-from tests.harness.devices import DEVICE
+from tests.harness.devices import ALL, CPU, DEVICE, FAST
 from tests.kernels.cases.score_loss import MODES, REAL, case
 
-BACKENDS = ["torch", "triton"]
 LOSSES = ["sigmoid", "softmax"]
 TINY = {"batch": 3, "entities": 23, "width": 7, "negatives": 11}
 
@@ -44,7 +44,7 @@ def test_reference_is_cross_entropy_over_all_entities():
     )
 
 
-@pytest.mark.parametrize("backend", ["reference", *BACKENDS])
+@pytest.mark.parametrize("backend", ALL)
 def test_losses_match_values_worked_by_hand(backend):
     # Row 0 is the target, row 1 is the same entity again, row 2 is known, and row 3 is a true negative.
     queries, entities = Queries(ids(1)[None].float()), ids(2, 5, 7, -1)[:, None].float()
@@ -71,7 +71,7 @@ def test_losses_match_values_worked_by_hand(backend):
     assert loss("softmax", None, known=known) == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", FAST)
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("mode", MODES)
 def test_large_logits_stay_accurate(mode, loss, backend):
@@ -79,7 +79,7 @@ def test_large_logits_stay_accurate(mode, loss, backend):
     cases.check(large, backend, "fp32", DEVICE)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", FAST)
 @pytest.mark.parametrize("negatives", [[1, 2, 0], [[1, 2, 0]], [], [[]], None], ids=str)
 def test_a_query_with_no_rival_has_no_softmax_loss(negatives, backend):
     entities = (100 * torch.randn(3, 4, device=DEVICE)).requires_grad_()
@@ -93,7 +93,7 @@ def test_a_query_with_no_rival_has_no_softmax_loss(negatives, backend):
     assert entities.grad.abs().max() < 1e-6
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", FAST)
 @pytest.mark.parametrize("mode", MODES)
 def test_an_empty_index_of_answers_matches_the_reference(mode, backend):
     def empty(given):
@@ -102,7 +102,7 @@ def test_an_empty_index_of_answers_matches_the_reference(mode, backend):
     cases.check(changed(case("dot", mode, "softmax", **TINY), empty), backend, "fp32", DEVICE)
 
 
-@pytest.mark.parametrize("backend", ["reference", *BACKENDS])
+@pytest.mark.parametrize("backend", ALL)
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("mode", MODES)
 def test_an_empty_batch_gives_zeros(mode, loss, backend):
@@ -111,7 +111,7 @@ def test_an_empty_batch_gives_zeros(mode, loss, backend):
     assert not any(result.any() for result in results.values())
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", FAST)
 @pytest.mark.parametrize("mode", ["shared", "per-query", "1vsall"])
 def test_bf16_distances_survive_norms_that_dwarf_them(mode, backend):
     def far_from_the_origin(given):
@@ -124,7 +124,7 @@ def test_bf16_distances_survive_norms_that_dwarf_them(mode, backend):
     )
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", FAST)
 @pytest.mark.parametrize("form", ["dot", "l2-normals", "l1-normals"])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_half_precision_weights_under_autocast_give_the_float32_loss(form, dtype, backend):
@@ -140,7 +140,7 @@ def test_half_precision_weights_under_autocast_give_the_float32_loss(form, dtype
     assert max(errors.values()) < cases.BF16_TOLERANCE
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", FAST)
 def test_the_loss_is_the_same_without_gradients(backend):
     small = case("l2", "shared", "sigmoid", **TINY)
     given = cases.make_inputs(small, DEVICE)
@@ -153,14 +153,19 @@ def test_the_loss_is_the_same_without_gradients(backend):
 @pytest.mark.parametrize("form", ["dot", "l2-normals", "l1-normals"])
 @pytest.mark.parametrize(
     ("mode", "entities"),
-    # Per-query negatives take dense products, gathers, or one of each, as the table grows.
-    [*((mode, 30) for mode in MODES), ("per-query", 100), ("per-query", 600)],
+    # As the table grows, the torch backend turns from a product to gathering per-query negatives.
+    [*((mode, 30) for mode in MODES), ("per-query", 700)],
 )
-def test_torch_chunks_add_up(mode, entities, form, precision, monkeypatch):
-    monkeypatch.setattr(torch_backend, "_CHUNK_SCORES", 1)
-    monkeypatch.setattr(torch_labels, "_TABLE_BYTES", 5 * entities)
-    chunked = case(form, mode, "softmax", batch=70, entities=entities, width=7, negatives=11)
-    cases.check(chunked, "torch", precision, DEVICE)
+@pytest.mark.parametrize("backend", [CPU, "torch"])
+def test_chunks_add_up(backend, mode, entities, form, precision, monkeypatch):
+    monkeypatch.setattr(chunked, "CHUNK_NUMBERS", 2000)
+    monkeypatch.setattr(cpu, "CHUNK_SCORES", 1)
+    cases.check(
+        case(form, mode, "softmax", batch=170, entities=entities, width=7, negatives=11),
+        backend,
+        precision,
+        DEVICE,
+    )
 
 
 @pytest.mark.parametrize(
@@ -178,7 +183,7 @@ def test_triton_paths_that_only_large_problems_choose(
 ):
     limits = tiling.device_limits(DEVICE)._replace(multiprocessors=multiprocessors)
     monkeypatch.setattr(tiling, "_tile", lambda *_: tile)
-    monkeypatch.setattr(forward_kernels, "device_limits", lambda _: limits)
+    monkeypatch.setattr(forward_pass, "device_limits", lambda _: limits)
     cases.check(
         case("l2", mode, "softmax", batch=batch, entities=entities, width=7, negatives=11),
         "triton",
@@ -188,16 +193,11 @@ def test_triton_paths_that_only_large_problems_choose(
 
 
 class LargestTensor(TorchDispatchMode):
-    """The most elements that any operation returns, those inside our own operators included."""
+    """The most elements that any operation returns."""
 
     elements = 0
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if func.namespace == "fastkge":
-            with self:
-                return func.redispatch(
-                    torch._C.DispatchKeySet(torch._C.DispatchKey.CPU), *args, **kwargs or {}
-                )
         result = func(*args, **kwargs or {})
         self.elements = max(
             [self.elements, *(leaf.numel() for leaf in tree_leaves(result) if torch.is_tensor(leaf))]
@@ -205,11 +205,11 @@ class LargestTensor(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", FAST)
 @pytest.mark.parametrize(("form", "mode"), [("dot", "kvsall"), ("l2", "per-query"), ("l1", "per-query")])
 def test_neither_all_scores_nor_gathered_candidates_are_stored(form, mode, backend, monkeypatch):
-    monkeypatch.setattr(torch_backend, "_CHUNK_SCORES", 1 << 16)
-    monkeypatch.setattr(torch_labels, "_TABLE_BYTES", 1 << 16)
+    monkeypatch.setattr(chunked, "CHUNK_NUMBERS", 1 << 16)
+    monkeypatch.setattr(cpu, "CHUNK_SCORES", 1 << 16)
     large = case(form, mode, "softmax", batch=512, entities=2000, width=16, negatives=125)
     given = cases.make_inputs(large, torch.device("cpu") if backend == "torch" else DEVICE)
     with capture(execute=False) if backend == "triton" else torch.enable_grad(), LargestTensor() as largest:
@@ -240,10 +240,11 @@ def test_triton_clamps_rows_that_are_out_of_range(mode):
 
 @pytest.mark.parametrize("row", [-1, 10**9])
 @pytest.mark.parametrize("shape", [(1,), (1, 1)], ids=["shared", "per-query"])
-def test_torch_refuses_rows_that_are_out_of_range(shape, row):
+@pytest.mark.parametrize("backend", ["cpu", "torch"])
+def test_rows_that_are_out_of_range_are_refused_on_a_cpu(backend, shape, row):
     queries, negatives = Queries(torch.ones(1, 3)), torch.full(shape, row)
     with pytest.raises(IndexError):
-        score_loss(queries, torch.ones(99, 3), torch.arange(1), negatives=negatives, backend="torch")
+        score_loss(queries, torch.ones(99, 3), torch.arange(1), negatives=negatives, backend=backend)
 
 
 def test_triton_reads_rows_past_two_billion_elements(tmp_path):
@@ -271,7 +272,7 @@ def test_triton_reads_rows_past_two_billion_elements(tmp_path):
         ({"entities": torch.ones(0, 3)}, "at least one entity"),
         ({"entities": torch.ones(5, 3, device="meta")}, "must be on cpu"),
         ({"bias": torch.ones(4)}, "bias must have shape"),
-        ({"targets": torch.ones(2)}, "targets must be torch.int64"),
+        ({"targets": torch.ones(2)}, "targets must be int64"),
         ({"targets": None}, "`known` must give the positives"),
         ({"targets": None, "negatives": torch.arange(3)}, "need targets"),
         ({"negatives": torch.ones(3, 4).long()}, r"negatives must have shape \[2, 4\]"),

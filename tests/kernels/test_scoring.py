@@ -3,10 +3,10 @@ import torch
 import triton
 import triton.language as tl
 
-from fastkge_kernels.launch import launch
-from fastkge_kernels.scoring import l1_distance, reference, torch_backend
-from fastkge_kernels.scoring.kernels.known_kernels import known_among, known_in_range
-from fastkge_kernels.scoring.kernels.score_kernels import score_tile
+from fastkge_kernels.common.triton.launch import launch
+from fastkge_kernels.scoring import chunked, reference
+from fastkge_kernels.scoring.triton.known import known_among, known_in_range
+from fastkge_kernels.scoring.triton.scores import score_tile
 from fastkge_kernels.scoring.types import KnownAnswers, Queries
 from tests.harness import cases
 from tests.harness.devices import DEVICE
@@ -29,7 +29,7 @@ def scores_case(form):
         arguments = queries_of(form, given), given["entities"], given["bias"]
         if backend == "reference":
             return reference.scores(*arguments)
-        return torch_backend.scores(*arguments, precision)
+        return chunked.scores(*arguments, precision)
 
     return cases.Case(form, lambda: weights(form), call)
 
@@ -49,7 +49,7 @@ def test_reference_matches_scores_worked_by_hand(metric, normal, expected):
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 @pytest.mark.parametrize("form", FORMS)
 def test_torch_scores_and_gradients_match_the_reference(form, precision, monkeypatch):
-    monkeypatch.setattr(l1_distance, "_CPU_BLOCK", 11 * 4)
+    monkeypatch.setattr(chunked, "CHUNK_NUMBERS", 2 * 19 * 11)
     cases.check(scores_case(form), "torch", precision, DEVICE)
 
 
@@ -58,21 +58,6 @@ def test_torch_scores_trace_as_one_graph(form):
     case = scores_case(form)
     compiled = torch.compile(case.call, fullgraph=True, backend="aot_eager")
     cases.check(case, "torch", "fp32", DEVICE, strided=True, call=compiled)
-
-
-@pytest.mark.parametrize("form", ["l1", "l1-normals"])
-def test_exported_l1_scores_use_stock_operators_at_any_batch(form):
-    class Scorer(torch.nn.Module):
-        def forward(self, given):
-            return torch_backend.scores(queries_of(form, given), given["entities"], given["bias"])
-
-    example, other = weights(form), weights(form, batch=9)
-    batch = {0: torch.export.Dim("batch")}
-    shapes = {name: batch if name in ("vectors", "normals") else None for name in example}
-    program = torch.export.export(Scorer(), (example,), dynamic_shapes=(shapes,))
-    assert "fastkge" not in program.graph_module.code
-    expected = reference.scores(queries_of(form, other), other["entities"], other["bias"])
-    torch.testing.assert_close(program.module()(other), expected)
 
 
 @triton.jit
@@ -127,7 +112,8 @@ def test_tiles_stay_inside_the_index_when_ranges_do_not():
     assert torch.equal(known_in_tiles(known, 32, 32)[0].nonzero()[:, 0], answers)
 
 
-def test_known_pairs_list_the_known_answers():
-    known = answer_lists(9, 40, 60)
-    pairs = torch.stack(torch_backend.known_pairs(known), 1)
-    assert torch.equal(pairs, reference.known_mask(known, 40).nonzero())
+def test_the_torch_backend_finds_exactly_the_known_answers():
+    known, ids = answer_lists(9, 40, 600), torch.randint(40, (9, 25))
+    expected = reference.known_mask(known, 40)
+    assert torch.equal(chunked.known_among(known, ids), expected.gather(1, ids))
+    assert torch.equal(chunked.known_between(known, 13, 7), expected[:, 13:20])

@@ -4,18 +4,14 @@ import triton
 import triton.language as tl
 from torch import nn
 
-from fastkge_kernels.dropout import DropoutMask
-from fastkge_kernels.token_attention import torch_backend
-from fastkge_kernels.token_attention.api import AttentionWeights, init_attention_weights, token_attention
-from fastkge_kernels.token_attention.kernels.plan import make_plan
-from fastkge_kernels.token_attention.kernels.tiles import own_rows, store_tile
+from fastkge_kernels import AttentionWeights, init_attention_weights, token_attention
+from fastkge_kernels.common.dropout import DropoutMask
+from fastkge_kernels.ops.token_attention.triton.plan import make_plan
+from fastkge_kernels.ops.token_attention.triton.tiles import own_rows, store_tile
 from tests.harness import cases
 from tests.harness.capture import capture
-from tests.harness.devices import DEVICE
-from tests.kernels.cases.token_attention import REAL, SMALL, case, random_weights
-
-BACKENDS = ["reference", "torch", "triton"]
-FAST_BACKENDS = ["torch", "triton"]
+from tests.harness.devices import ALL, DEVICE, FAST
+from tests.kernels.cases.token_attention import REAL, SMALL, random_weights
 
 
 def arguments(batch=3, **changes):
@@ -80,29 +76,23 @@ def test_dropout_scales_the_output_of_each_block(block, linear):
     )
 
 
-@pytest.mark.parametrize("dropout", [False, True])
-def test_torch_backend_is_right_across_chunks(monkeypatch, dropout):
-    monkeypatch.setattr(torch_backend, "CHUNK_ELEMENTS", 50)
-    chunked = case("chunks", batch=5, dim=12, tokens=2, heads=2, layers=2, dropout=dropout)
-    assert cases.check(chunked, "torch", "fp32", torch.device("cpu")) < cases.FP32_TOLERANCE
-
-
-def test_torch_backend_exports_with_a_dynamic_batch():
+def test_the_default_backend_exports_with_a_dynamic_batch():
     weights = random_weights(6, 9, 2)
 
     class Encoder(nn.Module):
         def forward(self, entity, relation):
-            return token_attention(entity, relation, weights, tokens=2, heads=2, backend="torch")
+            return token_attention(entity, relation, weights, tokens=2, heads=2)
 
     batch = {0: torch.export.Dim("batch")}
     example = torch.randn(3, 12), torch.randn(3, 12)
     exported = torch.export.export(Encoder(), example, dynamic_shapes=(batch, batch)).module()
+    assert "fastkge" not in exported.code
     for size in (1, 7):
         inputs = torch.randn(2, size, 12)
         torch.testing.assert_close(exported(*inputs), Encoder()(*inputs))
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", ALL)
 def test_an_empty_batch_gives_no_rows_and_zero_gradients(backend):
     call = arguments(batch=0, backend=backend)
     with cases.unwritten_memory_as_nan():
@@ -112,7 +102,7 @@ def test_an_empty_batch_gives_no_rows_and_zero_gradients(backend):
     assert not any(gradient.any() for gradient in gradients)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", ALL)
 def test_autocast_changes_nothing(backend):
     call = arguments(backend=backend)
     with torch.autocast(DEVICE.type, torch.bfloat16):
@@ -120,7 +110,7 @@ def test_autocast_changes_nothing(backend):
     assert torch.equal(inside, token_attention(**call))
 
 
-@pytest.mark.parametrize("backend", FAST_BACKENDS)
+@pytest.mark.parametrize("backend", FAST)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_precision_tensors_give_float32_tokens_and_gradients_of_their_own_dtype(backend, dtype):
     call = arguments()
@@ -140,7 +130,7 @@ def test_half_precision_tensors_give_float32_tokens_and_gradients_of_their_own_d
     torch.testing.assert_close(actual, run("reference"))
 
 
-@pytest.mark.parametrize("backend", FAST_BACKENDS)
+@pytest.mark.parametrize("backend", FAST)
 def test_evaluation_gives_the_numbers_of_training(backend):
     inputs = cases.make_inputs(SMALL[0], DEVICE)
     with torch.no_grad():
@@ -192,11 +182,11 @@ def test_presets_take_two_launches_forward_and_four_backward(preset, precision):
         ({"tokens": 0}, ValueError, "tokens must divide"),
         ({"heads": 4}, ValueError, "heads must divide"),
         ({"heads": 0}, ValueError, "heads must divide"),
-        ({"tokens": 3}, ValueError, r"token_norm_weight must be \[2, 4\]"),
-        ({"relation": torch.zeros(3, 12, dtype=torch.int64)}, TypeError, "relation must be floating point"),
-        ({"relation": torch.zeros(3, 12, device="meta")}, ValueError, "relation is on meta"),
-        ({"dropout": DropoutMask(torch.ones(1, 2, 3, 4, 6), 1.0)}, TypeError, "keep must be bool"),
-        ({"dropout": DropoutMask(torch.ones(3, 4, 6).bool(), 1.0)}, ValueError, r"be \[1, 2, 3, 4, 6\]"),
+        ({"tokens": 3}, ValueError, r"token_norm_weight must have shape \[2, 4\]"),
+        ({"relation": torch.zeros(3, 12, dtype=torch.int64)}, ValueError, "relation must be floating point"),
+        ({"relation": torch.zeros(3, 12, device="meta")}, ValueError, "relation must be on"),
+        ({"dropout": DropoutMask(torch.ones(1, 2, 3, 4, 6), 1.0)}, ValueError, "dropout must be bool"),
+        ({"dropout": DropoutMask(torch.ones(3, 4, 6).bool(), 1.0)}, ValueError, r"shape \[1, 2, 3, 4, 6\]"),
         ({"precision": "fp16"}, ValueError, "precision must be"),
     ],
 )

@@ -3,17 +3,11 @@ import math
 import pytest
 import torch
 
+from fastkge_kernels.ops.top_k.api import top_k
+from fastkge_kernels.scoring import chunked
 from fastkge_kernels.scoring.types import Queries
-from fastkge_kernels.top_k.api import top_k
-from tests.harness.devices import DEVICE
-from tests.kernels.test_rank import (
-    ALL,
-    FAST,
-    LargestTensor,
-    given_scores,
-    random_arguments,
-    use_small_chunks,
-)
+from tests.harness.devices import ALL, DEVICE, FAST
+from tests.kernels.test_rank import LargestTensor, given_scores, random_arguments, use_small_chunks
 
 INF = math.inf
 
@@ -63,7 +57,7 @@ def test_many_chunks_match_the_reference(k, fetched, backend, monkeypatch):
 
 
 def test_triton_takes_a_large_k_a_slab_at_a_time(monkeypatch):
-    from fastkge_kernels.top_k.kernels import select
+    from fastkge_kernels.ops.top_k.triton import select
 
     monkeypatch.setattr(select, "_KEYS_AT_ONCE", 1)
     queries, entities, keywords = random_arguments("dot", 3, 300, 16, bias=True, known=50)
@@ -73,10 +67,12 @@ def test_triton_takes_a_large_k_a_slab_at_a_time(monkeypatch):
     )
 
 
-def test_the_torch_backend_finds_distinct_scores_without_the_whole_matrix():
+@pytest.mark.parametrize("backend", ["cpu", "torch"])
+def test_distinct_scores_are_found_without_the_whole_matrix(backend, monkeypatch):
+    monkeypatch.setattr(chunked, "CHUNK_NUMBERS", 1 << 21)
     vectors, entities = torch.randn(2_100, 8), torch.randn(9_000, 8)
     with LargestTensor() as largest:
-        scores, ids = top_k(Queries(vectors), entities, 10, backend="torch")
+        scores, ids = top_k(Queries(vectors), entities, 10, backend=backend)
     assert largest.numel < 2_100 * 9_000 / 8
     everything = vectors @ entities.T
     torch.testing.assert_close(scores, everything.topk(10).values)
@@ -87,22 +83,6 @@ def test_the_torch_backend_finds_distinct_scores_without_the_whole_matrix():
 def test_no_queries_give_no_rows(backend):
     queries, entities, _ = random_arguments("dot", 0, 5, 4)
     assert [result.shape for result in top_k(queries, entities, 7, backend=backend)] == [(0, 7)] * 2
-
-
-def test_exports_to_onnx_with_a_dynamic_batch():
-    runtime = pytest.importorskip("onnxruntime")
-    entities = torch.randint(-2, 3, (30, 4)).float()
-
-    class Best(torch.nn.Module):
-        def forward(self, vectors):
-            return top_k(Queries(vectors), entities, 5)
-
-    shapes = [{0: torch.export.Dim("batch")}]
-    program = torch.onnx.export(Best().eval(), (torch.ones(2, 4),), dynamic_shapes=shapes, verbose=False)
-    vectors = torch.randint(-2, 3, (3, 4)).float()
-    session = runtime.InferenceSession(program.model_proto.SerializeToString())
-    found = session.run(None, {"vectors": vectors.numpy()})
-    assert [array.tolist() for array in found] == [tensor.tolist() for tensor in Best()(vectors)]
 
 
 def test_k_must_be_positive():

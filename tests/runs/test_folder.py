@@ -57,8 +57,8 @@ def test_a_run_from_a_gpu_opens_and_resumes_without_one(folder):
     tensors, progress = sealed.read_tensors(folder / "checkpoint.safetensors")
     tensors["generator.cuda"] = tensors.pop("generator.cpu")[:16]
     sealed.write_tensors(folder / "checkpoint.safetensors", tensors, progress)
-    assert fastkge.load_run(folder, device="cpu").model.backend == "torch"
-    assert fastkge.train(out=folder, resume=True, device="cpu", backend="auto").result["backend"] == "torch"
+    assert fastkge.load_run(folder, device="cpu").model.backend == "cpu"
+    assert fastkge.train(out=folder, resume=True, device="cpu", backend="auto").result["backend"] == "cpu"
 
 
 @pytest.mark.parametrize("name", ["sdformer", "complex"])

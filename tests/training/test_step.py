@@ -4,13 +4,13 @@ import torch
 
 from fastkge.presets import PRESETS
 from fastkge.training.batches import Batches
-from fastkge.training.gradients import RowGradient, gradient_norm
+from fastkge.training.gradients import gradient_norm
 from fastkge.training.step import Step
 from fastkge_export.answers import both_directions
 from tests.harness.capture import NotCapturableError, capture
 from tests.harness.cases import FP32_TOLERANCE, relative_errors
 from tests.harness.devices import DEVICE
-from tests.harness.graphs import MODELS, build, random_graph, ring, umls
+from tests.harness.graphs import MODELS, build, random_graph, ring, umls, whole_gradients
 
 SAMPLED = {"batch_size": 9, "negatives": 20, "precision": "fp32", "cuda_graph": False, "label_smoothing": 0.1}
 RECIPES = {
@@ -37,14 +37,14 @@ def first_step(settings, graph, device=DEVICE):
 @pytest.mark.parametrize("name", RECIPES)
 def test_all_backends_give_the_same_loss_and_gradients_with_dropout_on(name):
     results, statistics = {}, {}
-    for backend in ("reference", "torch", "triton"):
+    backends = ["torch", "triton", *(["cpu"] if DEVICE.type == "cpu" else [])]
+    for backend in ("reference", *backends):
         step = first_step(RECIPES[name] | SAMPLED | {"backend": backend}, umls())
         step()
-        found = [each.values if isinstance(each, RowGradient) else each for each in step.gradients]
-        gradients = {f"grad {name}": grad for name, grad in zip(step.optimizer.names, found, strict=True)}
+        gradients = {f"grad {name}": gradient for name, gradient in whole_gradients(step).items()}
         results[backend] = {"loss": step.loss, **gradients}
         statistics[backend] = dict(step.model.named_buffers())
-    for backend in ("torch", "triton"):
+    for backend in backends:
         errors = relative_errors(results[backend], results["reference"])
         assert not {name: error for name, error in errors.items() if not error <= FP32_TOLERANCE}, backend
         torch.testing.assert_close(
@@ -95,7 +95,7 @@ def test_the_update_is_adamws_with_warm_up_decay_and_a_rate_for_entity_rows():
     for factor in [1 / 2, 1, 6 / 7, 5 / 7, 4 / 7, 3 / 7, 2 / 7, 1 / 7]:
         step()
         for weight, gradient in zip(twin.optimizer.parameters, step.gradients, strict=True):
-            weight.grad = gradient
+            weight.grad = gradient.summed(weight)
         stock.param_groups[0]["lr"], stock.param_groups[1]["lr"] = 0.1 * factor, 0.3 * factor
         stock.step()
     torch.testing.assert_close(step.model.state_dict(), twin.model.state_dict())
@@ -134,11 +134,12 @@ def test_a_first_step_by_rows_is_the_dense_one_and_later_steps_leave_other_rows_
 
     dense, step = stepped(False), stepped(True)
     table = step.model.entities.rows
-    assert gradient_norm(step.gradients) == pytest.approx(gradient_norm(dense.gradients))
+    norm = torch.cat([each.flatten() for each in whole_gradients(dense).values()]).norm().item()
+    assert gradient_norm(step.optimizer.parameters, step.gradients) == pytest.approx(norm, rel=1e-5)
     torch.testing.assert_close(table, dense.model.entities.rows, rtol=1e-4, atol=1e-4)
     before = table.detach().clone()
     step()
-    touched = step.gradients[step.optimizer.names.index("entities.rows")].ids
+    touched = step.gradients[list(step.optimizer.named).index("entities.rows")].ids
     assert set((table != before).any(1).nonzero().flatten().tolist()) == set(touched.tolist())
 
 
@@ -150,6 +151,6 @@ def test_weight_decay_by_rows_shrinks_the_touched_rows_only():
         start = step.model.entities.rows.detach().clone()
         step()
         tables.append(step.model.entities.rows.detach())
-    touched = step.gradients[step.optimizer.names.index("entities.rows")].ids
+    touched = step.gradients[list(step.optimizer.named).index("entities.rows")].ids
     shrinkage = torch.zeros_like(start).index_copy_(0, touched, 0.05 * start[touched])
     torch.testing.assert_close(tables[0] - tables[1], shrinkage)

@@ -3,9 +3,17 @@
 import torch
 from torch import Tensor
 
-from fastkge_kernels.backend import Backend, Precision, resolve_backend
-from fastkge_kernels.scoring import reference, torch_backend
+from fastkge_kernels.common.backends import Backend, Precision, dispatch
+from fastkge_kernels.scoring import chunked, reference
 from fastkge_kernels.scoring.types import Queries
+
+
+def _reference(queries: Queries, entities: Tensor, bias: Tensor | None, precision: Precision) -> Tensor:
+    with torch.autocast(entities.device.type, torch.bfloat16, enabled=precision == "bf16"):
+        return reference.scores(queries, entities, bias)
+
+
+_BACKENDS = {**dict.fromkeys(("triton", "cpu", "torch"), chunked.scores), "reference": _reference}
 
 
 def scores(
@@ -18,9 +26,8 @@ def scores(
 ) -> Tensor:
     """Differentiable [B, N] scores of `entities` [N, d] with `bias` [N].
 
-    With nothing to fuse into it this is a plain product, which the Triton backend leaves to cuBLAS.
+    With nothing to fuse into it this is a plain product, which every backend leaves to PyTorch's library.
     """
-    if resolve_backend(backend, entities.device) != "reference":
-        return torch_backend.scores(queries, entities, bias, precision)
-    with torch.autocast(entities.device.type, torch.bfloat16, enabled=precision == "bf16"):
-        return reference.scores(queries, entities, bias)
+    return dispatch("scores", _BACKENDS, backend, entities.device, precision)(
+        queries, entities, bias, precision
+    )

@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple, get_args
 import torch
 from torch import Tensor
 
+from fastkge_kernels.common.checks import check_choice, check_ids, check_tensor
+
 Metric = Literal["dot", "l2", "l1"]
 
 
@@ -23,6 +25,10 @@ class Queries(NamedTuple):
     normals: Tensor | None = None  # [B, d]; distances only
     margin: float = 0.0
 
+    def select(self, rows: slice | Tensor) -> "Queries":
+        normals = None if self.normals is None else self.normals[rows]
+        return Queries(self.vectors[rows], self.metric, normals, self.margin)
+
 
 class KnownAnswers(NamedTuple):
     """Query i's answers are `entities[starts[i]:ends[i]]`: ascending, distinct, and perhaps none."""
@@ -31,14 +37,16 @@ class KnownAnswers(NamedTuple):
     ends: Tensor  # [B] int64
     entities: Tensor  # [nnz] int32 or int64, usually the whole graph's index
 
+    def select(self, rows: slice | Tensor) -> "KnownAnswers":
+        return KnownAnswers(self.starts[rows], self.ends[rows], self.entities)
+
 
 def check_scoring(
     queries: Queries, entities: Tensor, bias: Tensor | None, known: KnownAnswers | None = None
 ) -> None:
     """Raise `ValueError` unless the shapes, dtypes and devices agree. Reads no values."""
     vectors, metric, normals, _ = queries
-    if metric not in get_args(Metric):
-        raise ValueError(f"metric must be one of {', '.join(get_args(Metric))}, not {metric!r}")
+    check_choice("metric", metric, get_args(Metric))
     if normals is not None and metric == "dot":
         raise ValueError("normals need the l2 or l1 metric")
     if vectors.ndim != 2 or entities.ndim != 2 or vectors.shape[1] == 0:
@@ -52,20 +60,9 @@ def check_scoring(
     if known is not None:
         check_tensor("known.starts", known.starts, (batch,), device, torch.int64)
         check_tensor("known.ends", known.ends, (batch,), device, torch.int64)
-        answers = known.entities
-        check_tensor("known.entities", answers, (answers.numel(),), device, torch.int32, torch.int64)
+        check_ids("known.entities", known.entities, device, torch.int32, torch.int64)
 
 
-def check_tensor(
-    name: str, tensor: Tensor | None, shape: tuple[int, ...], device: torch.device, *dtypes: torch.dtype
-) -> None:
-    """An optional argument has this shape and device, and one of `dtypes` (by default, any float)."""
-    if tensor is None:
-        return
-    if tensor.shape != shape:
-        raise ValueError(f"{name} must have shape {list(shape)}, not {list(tensor.shape)}")
-    if not (tensor.dtype in dtypes if dtypes else tensor.is_floating_point()):
-        wanted = " or ".join(map(str, dtypes)) or "floating point"
-        raise ValueError(f"{name} must be {wanted}, not {tensor.dtype}")
-    if tensor.device != device:
-        raise ValueError(f"{name} must be on {device} with the other arguments, not on {tensor.device}")
+def known_answers(starts: Tensor | None, ends: Tensor | None, answers: Tensor | None) -> KnownAnswers | None:
+    """The record, from the three fields in which a problem holds it."""
+    return None if starts is None or ends is None or answers is None else KnownAnswers(starts, ends, answers)

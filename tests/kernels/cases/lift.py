@@ -1,6 +1,6 @@
 import torch
 
-from fastkge_kernels.lift.api import init_lift_weights, lift, plan_lift
+from fastkge_kernels import init_lift_weights, lift, plan_lift
 from tests.harness.cases import Case
 
 

@@ -1,7 +1,7 @@
 import torch
 
-from fastkge_kernels.dropout import DropoutMask
-from fastkge_kernels.multiscale_conv.api import ConvLayout, init_conv_weight, multiscale_conv
+from fastkge_kernels import ConvLayout, init_conv_weight, multiscale_conv
+from fastkge_kernels.common.dropout import DropoutMask
 from tests.harness.cases import Case
 from tests.kernels.cases.projection import clear_the_kink, norm_inputs, take_norm
 
@@ -23,7 +23,7 @@ def case(name, batch, layout, training=True, dropout=True, token_mean=0.3, image
         return clear_the_kink("map", tensors, maps)
 
     def maps(inputs):
-        features = call(inputs, "torch", "fp32", drop_maps=False)[0]
+        features = call(inputs, "reference", "fp32", drop_maps=False)[0]
         return [features[:, scale.features].reshape(-1, layout.filters) for scale in layout.scales]
 
     def call(inputs, backend, precision, drop_maps=dropout):
@@ -46,6 +46,7 @@ def case(name, batch, layout, training=True, dropout=True, token_mean=0.3, image
 
 
 ODD = ConvLayout(15, 3, "alternate-chequer", ((1, 3), (3, 2)), 5, height=6)
+_KERNELS_ONLY = {"precisions": ("fp32",), "backends": ("cpu", "triton")}  # torch is stock batch norm
 
 SMALL = [
     case("odd", 5, ODD, traced=True),
@@ -53,7 +54,7 @@ SMALL = [
     case("evaluation-dropout", 3, ConvLayout(12, 2, "stack-chequer", ((2, 2),), 3, 4), training=False),
     case("several-tiles", 5, ConvLayout(72, 4, "stack-alternate", ((2, 4), (3, 3)), 16, 8), dropout=False),
     case("many-filters", 2, ConvLayout(12, 1, "chequer", ((2, 3), (1, 1)), 35, 4)),
-    case("large-means", 3, ODD, dropout=False, token_mean=100.0, image_mean=30.0, precisions=("fp32",)),
+    case("large-means", 3, ODD, dropout=False, token_mean=100.0, image_mean=30.0, **_KERNELS_ONLY),
 ]
 REAL = [
     case("4-tokens-batch-128", 128, DEFAULT),

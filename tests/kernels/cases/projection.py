@@ -1,8 +1,8 @@
 import torch
 
-from fastkge_kernels.batch_norm import BatchNorm
-from fastkge_kernels.dropout import DropoutMask
-from fastkge_kernels.projection.api import projection
+from fastkge_kernels.common.batch_norm import BatchNorm
+from fastkge_kernels.common.dropout import DropoutMask
+from fastkge_kernels.ops.projection.api import projection
 from tests.harness.cases import Case
 
 
@@ -50,7 +50,7 @@ def case(name, batch, width, dim, training=True, dropout=True, mean=0.0, **optio
             **norm_inputs("norm", dim),
             "keep": torch.rand(batch, dim) > 0.3,
         }
-        return clear_the_kink("norm", tensors, lambda probe: call(probe, "torch", "fp32")[:1])
+        return clear_the_kink("norm", tensors, lambda probe: call(probe, "reference", "fp32")[:1])
 
     def call(inputs, backend, precision):
         norm = take_norm("norm", inputs)

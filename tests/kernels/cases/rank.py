@@ -1,7 +1,7 @@
 import torch
 
-from fastkge_kernels.entity_rows import EntityRows
-from fastkge_kernels.rank.api import rank
+from fastkge_kernels.ops.rank.api import rank
+from fastkge_kernels.scoring.entity_rows import EntityRows
 from fastkge_kernels.scoring.types import KnownAnswers, Queries
 from tests.harness.cases import Case
 

@@ -2,7 +2,7 @@ import itertools
 
 import torch
 
-from fastkge_kernels.score_loss.api import score_loss
+from fastkge_kernels.ops.score_loss.api import score_loss
 from fastkge_kernels.scoring.types import KnownAnswers, Queries
 from tests.harness.cases import Case
 

@@ -1,7 +1,7 @@
 import torch
 
-from fastkge_kernels.dropout import DropoutMask
-from fastkge_kernels.token_attention.api import AttentionWeights, init_attention_weights, token_attention
+from fastkge_kernels import AttentionWeights, init_attention_weights, token_attention
+from fastkge_kernels.common.dropout import DropoutMask
 from tests.harness.cases import Case
 
 

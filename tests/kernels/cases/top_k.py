@@ -1,4 +1,4 @@
-from fastkge_kernels.top_k.api import top_k
+from fastkge_kernels.ops.top_k.api import top_k
 from tests.harness.cases import Case
 from tests.kernels.cases.rank import FORMS, scoring_arguments, scoring_inputs
 

@@ -1,0 +1,1 @@
+"""Launching, and tile functions, for Triton kernels."""

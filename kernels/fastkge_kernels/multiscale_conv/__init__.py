@@ -1,1 +1,0 @@
-"""Splicing, batch norm, convolutions of several sizes, batch norm, ReLU and dropout."""

@@ -1,0 +1,10 @@
+"""One call of `gather`."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+class Problem(NamedTuple):
+    table: Tensor
+    ids: Tensor

@@ -1,1 +1,0 @@
-"""A linear layer, dropout, batch norm and ReLU."""

@@ -1,1 +1,0 @@
-"""Scores, masking, label smoothing and the loss, as one operation."""

@@ -1,1 +1,0 @@
-"""Token layer norms and a stack of transformer layers over a few tokens a sample."""

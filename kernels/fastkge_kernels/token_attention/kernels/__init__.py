@@ -1,1 +1,0 @@
-"""Triton bodies and their launchers."""
