@@ -10,10 +10,22 @@ import sys
 import tempfile
 from logging.handlers import BufferingHandler
 from pathlib import Path
+from typing import Any, get_args
 
+from torchbiggraph import schema
 from torchbiggraph.config import parse_config
 from torchbiggraph.converters.import_from_tsv import convert_input_data
 from torchbiggraph.train import train
+
+
+def _unpack_optional(kind: Any) -> Any:
+    """Its own compares types with `is`, which fails once `typing`'s cache has dropped them."""
+    if get_args(kind)[1:] != (type(None),):
+        raise TypeError("Not an optional type")
+    return get_args(kind)[0]
+
+
+schema.unpack_optional = _unpack_optional
 
 
 def epoch_seconds(triples: Path, workers: int, folder: Path) -> float:

@@ -7,6 +7,7 @@ import re
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,7 +22,8 @@ from bench.roofline import Cost, lap
 from tests.harness.devices import DEVICE
 
 _MOST_CALLS = 20  # in a turn
-_QUICK = 0.3  # seconds; a quicker call gets an untimed one first, since others have filled the caches
+# A turn of quick calls begins with untimed ones: the caches hold another's data, and its threads still spin.
+_QUICK, _SETTLING = 0.3, 0.1  # seconds
 # A process inherits its parent's peak resident size, so a small parent starts it.
 _SMALL_PARENT = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
@@ -75,7 +77,8 @@ class Measure:
             for name in (*rivals, product):
                 if brief and name == "reference" and times[name]:
                     continue
-                if took[name] < _QUICK:
+                settled = time.perf_counter() + min(self._turn, _SETTLING)
+                while took[name] < _QUICK and time.perf_counter() < settled:
                     entries[name].call()
                 times[name] += [_seconds(entries[name]) for _ in range(0 if name == product else calls[name])]
 

@@ -10,7 +10,6 @@ from bench.contenders import step_entry
 from bench.roofline import lap
 from bench.suites.test_steps import WORKS
 from bench.workloads import as_trained, graph_for
-from fastkge.cli.allocator import reuse_freed_memory
 from fastkge_kernels.common.cpu.launch import kernel
 
 _STEPS = 20
@@ -35,7 +34,6 @@ def seconds_by_kernel(work: str) -> Counter[str]:
 
 
 if __name__ == "__main__":
-    reuse_freed_memory()
     for work in sys.argv[1:]:
         times = seconds_by_kernel(work)
         print(f"{work}: {times.total() * 1e3:.1f} ms")

@@ -109,13 +109,14 @@ def test_a_users_error_is_a_message_with_no_traceback(command, arguments, messag
     assert not Path("run").exists()
 
 
-def test_help_and_inspect_do_not_import_torch(command):
+def test_help_and_inspect_import_neither_torch_nor_numba(command):
     for arguments in (["--help"], ["inspect", "ring.tsv"]):
         process = spawn("-X", "importtime", "-m", "fastkge", *arguments)
         imports = process.communicate()[1]
         assert process.returncode == 0
         assert "fastkge.cli" in imports
         assert "torch" not in imports
+        assert "numba" not in imports
 
 
 def test_the_command_line_turns_the_interpreter_on_and_the_api_says_how_to(command):

@@ -7,12 +7,12 @@ from pytest_benchmark.fixture import BenchmarkFixture
 
 import fastkge
 from bench import workloads
+from bench.allocator import reuse_freed_memory
 from bench.contenders import COMPILED
 from bench.measure import Measure
 from bench.recorder import ROWS, SHARED, names
 from bench.roofline import peaks
 from bench.targets import has_own_target, is_main
-from fastkge.cli.allocator import reuse_freed_memory
 from tests.harness.devices import DEVICE
 
 
@@ -32,7 +32,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 @pytest.fixture(autouse=True)
 def _same_start() -> Iterator[None]:
-    reuse_freed_memory()  # as the command line does. It helps any PyTorch code, so every contender gets it.
+    reuse_freed_memory()
     peaks()
     torch.manual_seed(0)
     yield

@@ -5,7 +5,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from fastkge_kernels.common import operator
+from fastkge_kernels.common import private
 from tests.harness import cases
 from tests.harness.capture import capture
 from tests.harness.devices import DEVICE
@@ -56,7 +56,7 @@ class OurOperators(TorchDispatchMode):
 
 @pytest.mark.parametrize(("case", "backend"), [each for each in TRACED if each[1] != "torch"], ids=str)
 def test_operators_pass_opcheck(case, backend, monkeypatch):
-    monkeypatch.setattr(operator, "_is_traced", lambda: True)
+    monkeypatch.setattr(private, "is_traced", lambda: True)
     inputs = cases.make_inputs(case, device_of(backend))
     with OurOperators() as forward:
         outputs = cases.forward(case.call, inputs, backend, "fp32")

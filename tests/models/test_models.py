@@ -115,3 +115,37 @@ def test_n3_adds_the_cubed_moduli_of_head_relation_and_tail(model, row, negative
         built.relations[:] = torch.tensor(row) / 5
         losses.append(built.loss(torch.tensor([[0, 0, 2], [0, 1, 2]]), negatives))
     assert losses[1] - losses[0] == pytest.approx(0.5 * (5**3 + 1 + 10**3))
+
+
+@pytest.mark.parametrize("method", ["combine", "encode", "cubed_norm"])
+def test_a_method_that_a_subclass_changes_is_not_bypassed_by_the_fused_kernel(method):
+    def doubled(self, *rows):
+        found = getattr(fastkge.ComplEx, method)(self, *rows)
+        return found._replace(vectors=2 * found.vectors) if method == "encode" else 2 * found
+
+    def loss(model, n3, relation_gain=1):
+        torch.manual_seed(0)
+        built = model(9, 2, dim=4, n3=n3, precision="fp32").requires_grad_(False)
+        built.relations *= relation_gain
+        return built.loss(torch.tensor([[0, 1, 2], [3, 0, 8]]), torch.arange(5))
+
+    plain = loss(fastkge.ComplEx, 0)
+    penalty = loss(fastkge.ComplEx, 0.5) - plain
+    expected = plain + 2 * penalty if method == "cubed_norm" else loss(fastkge.ComplEx, 0, 2) + penalty
+    torch.testing.assert_close(loss(type("Mine", (fastkge.ComplEx,), {method: doubled}), 0.5), expected)
+
+
+@pytest.mark.parametrize("name", ["sdformer", "complex-lifted"])
+def test_a_training_loss_traces_as_one_graph_with_its_dropout(name):
+    triples, negatives, results = torch.from_numpy(ring().train[:11]), torch.randint(24, (9,)), []
+    for compiled in (False, True):
+        torch.manual_seed(0)
+        torch.compiler.reset()
+        model = build(MODELS[name] | ({} if name == "sdformer" else {"query_drop": 0.2, "n3": 0.1}), ring())
+        loss = (torch.compile(model.loss, fullgraph=True, backend="aot_eager") if compiled else model.loss)(
+            triples, negatives
+        )
+        results.append(
+            (loss, torch.autograd.grad(loss, list(model.parameters())), dict(model.named_buffers()))
+        )
+    torch.testing.assert_close(*results)

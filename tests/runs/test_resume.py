@@ -27,10 +27,24 @@ def signal_at(step, number):
     return lambda done, planned: done == step and signal.raise_signal(number)
 
 
+@pytest.fixture
+def threads(request, monkeypatch):
+    """With several, even the smallest work is shared out."""
+    before = torch.get_num_threads()
+    monkeypatch.setattr("fastkge_kernels.common.cpu.launch._LEAST_WORK", 1)
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)
+
+
 @pytest.mark.parametrize("name", ["sdformer", "complex-lifted"])
-@pytest.mark.parametrize("rows", [False, True], ids=["dense", "by-rows"])
-def test_a_run_that_signals_stop_resumes_bit_for_bit(name, rows, tmp_path):
-    settings = MODELS[name] | RECIPE | {"row_updates": rows}
+@pytest.mark.parametrize(
+    ("rows", "precision", "threads"),
+    [(False, "int16", 3), (False, "bf16", 1), (True, "fp32", 3)],
+    indirect=["threads"],
+)
+def test_a_run_that_signals_stop_resumes_bit_for_bit(name, rows, precision, threads, tmp_path):
+    settings = MODELS[name] | RECIPE | {"row_updates": rows, "precision": precision}
     per_epoch = fastkge.train(ring(), out=tmp_path / "whole", **settings).history[0]["steps"]
     handler = signal.getsignal(signal.SIGINT)
     for step, number in [(2, signal.SIGINT), (per_epoch, signal.SIGTERM), (2 * per_epoch + 1, signal.SIGINT)]:

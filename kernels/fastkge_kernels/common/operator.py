@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from fastkge_kernels.common import private
 from fastkge_kernels.common.compiling import compiling
 
 Gradients = Sequence[Tensor | None]
@@ -102,7 +103,7 @@ class Operator:
         return results[0] if self._results == 1 else results
 
     def outputs(self, backend: str, saving: bool, fields: Sequence[Any]) -> list[Tensor]:
-        if not _is_traced():
+        if not private.is_traced():
             outputs = self._forward(backend, saving, *fields)
             for tensor in _spread([fields[place] for place in self._updated]):
                 if tensor is not None and not tensor.is_inference():
@@ -114,7 +115,7 @@ class Operator:
         return found[len(self._updated) :]
 
     def gradients(self, backend: str, grads: Gradients, saved: list[Tensor], fields: list[Any]) -> Gradients:
-        if not _is_traced():
+        if not private.is_traced():
             return self._kernels(backend).backward(self._problem(*fields), grads, saved)
         found = iter(self._traced_backward(backend, list(grads), saved, *fields))
         return [None if weight is None else next(found) for weight in _spread(fields[: self._differentiable])]
@@ -182,10 +183,6 @@ class _Differentiable(torch.autograd.Function):
         given = any([grad is not None for grad in grads])
         found = operator.gradients(backend, grads, list(tensors[count:]), fields) if given else []
         return None, None, None, *found, *[None] * (count + len(settings) - len(found))
-
-
-def _is_traced() -> bool:
-    return torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
 
 
 def _define(name: str, schema: str, real: Callable[..., Any], fake: Callable[..., Any]) -> Any:

@@ -31,3 +31,11 @@ def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
 def storage_users(storage: torch.UntypedStorage) -> int:
     """How many tensors lie on `storage`, and one for the object itself."""
     return torch._C._storage_Use_Count(storage._cdata)
+
+
+def is_traced() -> bool:
+    """Whether something records the calls of operators, or runs them on tensors that have no memory."""
+    if torch.compiler.is_compiling() or torch._C._is_tracing():
+        return True
+    kinds = torch._C._TorchDispatchModeKey
+    return bool(torch._C._get_dispatch_mode(kinds.FAKE) or torch._C._get_dispatch_mode(kinds.PROXY))

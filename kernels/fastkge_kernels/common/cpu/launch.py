@@ -159,9 +159,11 @@ def _flatten(arguments: tuple[Any, ...], words: list[Any]) -> tuple[Any, ...]:
             kinds.append((Own, value.rows.dtype))
         elif issubclass(kind, tuple):
             kinds.append((kind, _flatten(value, words)))
-        else:  # an empty tensor's address is 0
+        elif isinstance(value, Tensor):  # an empty one's address is 0
             words += value.data_ptr(), _extent(value) if CHECK_BOUNDS else 0
             kinds.append(value.dtype)
+        else:  # a NumPy scalar
+            kinds += _flatten((value.item(),), words)
     return tuple(kinds)
 
 

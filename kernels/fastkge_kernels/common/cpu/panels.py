@@ -15,7 +15,6 @@ from fastkge_kernels.common.cpu.launch import Part, helper, inlined, kernel, pad
 from fastkge_kernels.common.cpu.layouts import transpose
 from fastkge_kernels.common.cpu.maths import ROUNDER
 from fastkge_kernels.common.cpu.pointers import Pointer, cut, lanes, prefetch, stack, whole
-from fastkge_kernels.common.cpu.prefetching import Ahead, prefetch_some
 from fastkge_kernels.common.cpu.target import AVX512, LANES
 from fastkge_kernels.common.cpu.tiles import add_excess, add_pairs, put, tile_of
 from fastkge_kernels.common.cpu.vectors import (
@@ -34,7 +33,7 @@ RUN = 512
 _HEAD = 2 * LANES
 RUN_SIZE = _HEAD + RUN // 2 * LANES
 _LONGEST, _LARGEST = 46_300.0, 16_380.0  # a run's length, and a number, in units of the scale
-_FINEST = 1e-21  # squares of numbers that this scale would cut off do not underflow
+_FINEST = 1e-20  # numbers whose squares underflow are then too small to overflow a sum
 
 _ROWS = 16 if AVX512 else 4
 _new_tile, _new_excess = tile_of(_ROWS, 1, pairs=True), tile_of(1, 1, pairs=True)
@@ -162,23 +161,10 @@ def rounding_errors(panel: Pointer, depth: int) -> Vector:
     return sqrt(squares) * 0.51e-6
 
 
-@inlined
-def tile_count(lines: int, other_lines: int, depth: int) -> int:
-    return -(-lines // _ROWS) * -(-other_lines // LANES) * -(-depth // RUN)
-
-
 @helper
 def multiply_panels(
-    out: Pointer,
-    step: int,
-    rows: int,
-    columns: int,
-    left: Pointer,
-    right: Pointer,
-    depth: int,
-    add: bool,
-    ahead: Ahead,
-) -> Ahead:
+    out: Pointer, step: int, rows: int, columns: int, left: Pointer, right: Pointer, depth: int, add: bool
+) -> None:
     """The product of two panels' first `rows` and `columns` lines, stored or added in rows `step` apart."""
     sums, found = stack(_BLOCK_SIZE), stack(_TILE_SIZE)
     rows = min(rows, LANES)
@@ -188,7 +174,6 @@ def multiply_panels(
             tile, a, b = _new_tile(), left + (_HEAD + top), right + _HEAD
             for row in range(_ROWS):
                 prefetch(out + (top + row) * step)
-            ahead = prefetch_some(ahead)
             for _ in range(steps):
                 tile = add_pairs(add_pairs(tile, a, b), a + 2 * LANES, b + 2 * LANES)
                 a += 4 * LANES
@@ -209,7 +194,6 @@ def multiply_panels(
     for row in range(rows):
         out[at] = sums[whole(row * LANES)] + (out[at] if add else full(0.0))
         out += step
-    return ahead
 
 
 @kernel

@@ -8,7 +8,7 @@ from torch import Tensor
 from fastkge_kernels.common import private
 from fastkge_kernels.common.backends import Precision
 from fastkge_kernels.common.buffers import empty
-from fastkge_kernels.common.cpu.launch import Part, Scratch, inlined, kernel, padded, parts_for, share
+from fastkge_kernels.common.cpu.launch import Part, Scratch, kernel, padded, parts_for, share
 from fastkge_kernels.common.cpu.panels import (
     MOST_LINES,
     RUN,
@@ -19,13 +19,11 @@ from fastkge_kernels.common.cpu.panels import (
     pack,
     packed,
     panel_size,
-    tile_count,
 )
 from fastkge_kernels.common.cpu.pointers import Pointer
-from fastkge_kernels.common.cpu.prefetching import Ahead
 from fastkge_kernels.common.cpu.target import LANES
 
-_HELD = 1 << 15  # numbers of the longer operand that a thread packs at once; they stay in its L2 cache
+_HELD = 1 << 16  # numbers of the longer operand that a thread packs at once; they stay in its L2 cache
 _ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_available()
 
 
@@ -53,19 +51,6 @@ class _Blocking(NamedTuple):
     size: int  # of a panel of that depth
 
 
-@inlined
-def _next_block(longer: Lines, block: _Blocking, first: int, end: int, start: int, tiles: int) -> Ahead:
-    first, start = (
-        (first, start + block.depth) if start + block.depth < longer.depth else (first + block.lines, 0)
-    )
-    lines, depth = min(block.lines, end - first), min(block.depth, longer.depth - start)
-    corner = longer.values + (first * longer.line_step + start * longer.depth_step)
-    width, step, rows = (
-        (depth, longer.line_step, lines) if longer.depth_step == 1 else (lines, longer.depth_step, depth)
-    )
-    return Ahead(corner, 0, width, step, rows if lines > 0 else 0, lines * depth // LANES // tiles + 1)
-
-
 @kernel
 def _multiply(
     part: Part, out: Pointer, step: int, add: int, longer: Lines, is_left: int,
@@ -79,10 +64,6 @@ def _multiply(
         for start in range(0, longer.depth, block.depth):
             depth = min(block.depth, longer.depth - start)
             pack(held, block.size, longer, first, lines, start, depth)
-            adding, ahead = (
-                add + start > 0,
-                _next_block(longer, block, first, end, start, tile_count(count, lines, depth)),
-            )
             for i in range(0, count, LANES):
                 other = shorter + (i // LANES * size + start // RUN * RUN_SIZE)
                 for j in range(0, lines, LANES):
@@ -91,8 +72,8 @@ def _multiply(
                         (first + j, i, own, other) if is_left else (i, first + j, other, own)
                     )
                     rows, columns = (lines - j, count - i) if is_left else (count - i, lines - j)
-                    ahead = multiply_panels(
-                        out + (top * step + side), step, rows, columns, left, right, depth, adding, ahead
+                    multiply_panels(
+                        out + (top * step + side), step, rows, columns, left, right, depth, add + start > 0
                     )
 
 

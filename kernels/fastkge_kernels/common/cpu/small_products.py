@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fastkge_kernels.common.cpu.launch import helper
 from fastkge_kernels.common.cpu.pointers import Pointer, whole
 from fastkge_kernels.common.cpu.target import AVX512
-from fastkge_kernels.common.cpu.tiles import add_outer, put, tile_of
+from fastkge_kernels.common.cpu.tiles import add_outer, keep_loops_rolled, put, tile_of
 from fastkge_kernels.common.cpu.vectors import full, total
 
 
@@ -29,6 +29,7 @@ def _multiplier(tile_rows: int, tile_vectors: int) -> Callable[..., None]:
         out: Grid, left: Grid, right: Grid, rows: int, vectors: int, depth: int, repeats: int, add: bool
     ) -> None:
         """`out[i, j] = Σ left[i, k] · right[j, k]` over `depth` and `repeats`; `left` holds numbers."""
+        keep_loops_rolled()
         for j in range(0, vectors, tile_vectors):
             for i in range(0, rows, tile_rows):
                 tile = new_tile()
@@ -57,6 +58,7 @@ def multiply_lanewise(
     out: Grid, left: Grid, right: Grid, rows: int, columns: int, depth: int, repeats: int, summed: bool
 ) -> None:
     """The same for two grids of vectors, lane by lane. If `summed`, the lanes' total is added to a number."""
+    keep_loops_rolled()
     at = whole(0)
     for i in range(0, rows, 2):
         down = min(1, rows - 1 - i)  # an odd last row or column is computed twice

@@ -187,3 +187,9 @@ def transpose_square(typing: Any, out: Any, out_step: Any, source: Any, source_s
                 write(builder, moved(builder, values[0], out, builder.mul(I64(place), values[1])), out, row)
 
     return types.none(out, types.int64, source, types.int64), lower
+
+
+@intrinsic
+def keep_loops_rolled(typing: Any) -> Any:
+    """For the calling function, whose loops are so short that LLVM's unrolled ones take longer to enter."""
+    return types.none(), lambda _, builder, *__: builder.function.attributes.add("optsize")

@@ -23,7 +23,6 @@ from fastkge_kernels.common.cpu.panels import (
     rounding_errors,
 )
 from fastkge_kernels.common.cpu.pointers import Pointer, lanes, no_ids, stack, whole
-from fastkge_kernels.common.cpu.prefetching import Ahead
 from fastkge_kernels.common.cpu.rows import dot
 from fastkge_kernels.common.cpu.target import LANES
 from fastkge_kernels.common.cpu.vectors import full, lowest_bit, maximum, sqrt, where
@@ -136,10 +135,9 @@ def _multiply(scan: Scan, top: int, count: int) -> None:
     for second in range(2 if panels.normals else 1):
         out, left = (room.projections, panels.normals) if second else (room.products, panels.vectors)
         left += top // LANES * panels.size
-        ahead = Ahead(left + panels.size, 0, panels.size, 0, 1, 2)
         for row in range(0, count, LANES):
             right = room.panels + row // LANES * panels.size
-            ahead = multiply_panels(out + row, scan.block, rows, LANES, left, right, width, False, ahead)
+            multiply_panels(out + row, scan.block, rows, LANES, left, right, width, False)
 
 
 @helper

@@ -120,8 +120,9 @@ def forward(problem: Problem, outputs: list[Tensor], saving: bool) -> None:
 
 
 def backward(problem: Problem, grads: list[Tensor], saved: list[Tensor]) -> Gradients:
-    (images, image_norm, map_norm), grad, training = saved, grads[0].contiguous(), problem.training
-    run, d_images = _Launches(problem, *saved), empty(*images.shape)
+    images, image_norm, map_norm = saved[0], saved[1].clone(), saved[2].clone()  # they get SHIFT and TILT
+    grad, training = grads[0].contiguous(), problem.training
+    run, d_images = _Launches(problem, images, image_norm, map_norm), empty(*images.shape)
     d_tokens, d_weight, *d_norms = [empty(*each.shape) for each in problem[:6]]
     run.convolve(SUMS, grad)
     settle_gradients[1](map_norm, *d_norms[2:], run.map_sums, training)

@@ -1,4 +1,7 @@
-"""Keeps glibc from handing a step's temporaries back to the system, only to fault them in at the next."""
+"""Keeps glibc from handing a step's temporaries back to the system, only to fault them in at the next.
+
+fastkge's steps keep their own buffers and gain nothing from this. The baseline does.
+"""
 
 import ctypes
 import platform
@@ -8,10 +11,7 @@ _MB = 1 << 20
 
 
 def reuse_freed_memory() -> None:
-    """Blocks up to 256 MB come from the heap, and up to 1 GB of free heap is kept.
-
-    This cannot be undone, so it is for a process of our own and never for a library call.
-    """
+    """Blocks up to 256 MB come from the heap, and up to 1 GB of free heap is kept."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * _MB)  # stands where an older glibc refuses the larger value
