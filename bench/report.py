@@ -1,4 +1,4 @@
-"""Render results files as the tables of docs/speed.md, and as docs/speed.png."""
+"""Render results files as the table and the plot of docs/speed.md, or print all their rows."""
 
 import argparse
 from collections.abc import Sequence
@@ -7,60 +7,38 @@ from pathlib import Path
 from bench import results_file
 from bench.markdown import replace_results, table
 from bench.results_file import Results, Row
-from bench.targets import MAIN, OTHERS, Goal, Target, best, judge
+from bench.targets import EVERY_OTHER_ROW, MAIN, OTHERS, Goal, Target, is_main, judge
 
 PAGE = Path(__file__).parent.parent / "docs" / "speed.md"
 NOT_MEASURED = "not measured"
-SUBJECTS = {
-    "steps": "Training steps",
-    "table_size": "Lifted DistMult steps with row-wise updates, by the size of the table",
-    "epochs": "Epochs",
-    "evaluation": "Filtered evaluation",
-    "prediction": "Top 10, by batch size (the baseline and Predictor keep a lifted table widened)",
-    "operations": 'Operations ("both" is forward and backward)',
-    "memory": "score_loss at batch 2,048",
-    "scale": "Large graphs, start-up included",
-    "commands": "Command line, start-up included",
-}
-_RIVALS = {
-    "baseline": "Baseline",
-    "reference": "Reference",
-    "fastkge-ungraphed": "fastkge, no graph",
-    "ungraphed": "Eager, no graph",
-    "dense-adam": "fastkge, dense Adam",
-    "predictor": "Predictor",
-    "pykeen": "PyKEEN",
-}
-_LEGEND = (
-    "Times are medians. The baseline is its fastest variant; † means that only eager variants were timed. "
-    "Memory, in brackets, is the peak above what was in use before the call, or a process's whole peak. "
-    "The first call includes compilation, from whatever cache was there. Roofline is the least time that the "
-    "measured peak rates allow, as a share of fastkge's time."
-)
 
 
 def render(files: Sequence[Results]) -> str:
-    parts = ["### Targets", _targets(MAIN, files, gpu=True), _targets(OTHERS, files, gpu=False), _LEGEND]
-    for each in files:
-        parts += [f"### {each.machine['name']}", _setup(each)]
-        for subject, title in SUBJECTS.items():
-            if body := _subject(each, subject):
-                parts.append(f"<details><summary>{title}</summary>\n\n{body}\n\n</details>")
-    return "\n\n".join(parts)
+    return "\n\n".join(
+        part for file in files for part in (_setup(file), _headlines(file), _other_rows(file)) if part
+    )
 
 
-def _targets(targets: Sequence[Target], files: Sequence[Results], gpu: bool) -> str:
-    columns = {"Work": [target.title for target in targets]}
-    for device, heading in {"cpu": "Without a GPU", **({"cuda": "On an H100"} if gpu else {})}.items():
-        goals = [target.cpu if device == "cpu" else target.gpu for target in targets]
-        columns[heading] = [", ".join(goal.text for goal in each) for each in goals]
-        absent = Results({"name": "GPU" if device == "cuda" else "CPU"}, {}, {})
-        for file in [each for each in files if each.machine["device"] == device] or [absent]:
-            columns[f"Measured: {file.machine['name']}"] = [
-                "; ".join(dict.fromkeys(_verdict(goal, target, file) for goal in each))
-                for target, each in zip(targets, goals, strict=True)
-            ]
-    return table(columns)
+def _goals(target: Target, file: Results) -> tuple[Goal, ...]:
+    return target.cpu if file.machine["device"] == "cpu" else target.gpu
+
+
+def _headlines(file: Results) -> str:
+    targets = [target for target in MAIN + OTHERS if _goals(target, file)]
+    ours = [file.contenders(target.subject, target.work).get("fastkge", {}) for target in targets]
+    return table(
+        {
+            "Work": [target.title for target in targets],
+            "Target": [", ".join(goal.text for goal in _goals(target, file)) for target in targets],
+            "Measured": [
+                "; ".join(_verdict(goal, each, file) for goal in _goals(each, file)) for each in targets
+            ],
+            "Roofline": [
+                f"{row['roofline']:.0%}" if "roofline" in row and target in MAIN else ""
+                for target, row in zip(targets, ours, strict=True)
+            ],
+        }
+    )
 
 
 def _verdict(goal: Goal, target: Target, file: Results) -> str:
@@ -73,76 +51,72 @@ def _verdict(goal: Goal, target: Target, file: Results) -> str:
         mark = _eager_mark(contenders) if "baseline" in goal.rivals else ""
         ratio = f"{outcome.theirs / outcome.ours:.2f}× " if outcome.ours else ""
         text = f"{ratio}({text} against {show(outcome.theirs)}{mark})"
-    return f"{text}: {'met' if outcome.met else '**missed**'}"
+    return text if outcome.met else f"{text} **missed**"
 
 
 def _eager_mark(contenders: dict[str, Row]) -> str:
+    compiled = any(name.endswith("compiled") and "seconds" in row for name, row in contenders.items())
+    return "" if compiled else " †"
+
+
+def _works(file: Results) -> list[tuple[str, str]]:
+    return list(dict.fromkeys((key.split()[0], key.split()[1]) for key in file.rows))
+
+
+def _other_rows(file: Results) -> str:
+    """One sentence for all the work that has a baseline and no target of its own."""
+    outcomes = {
+        work: judge(EVERY_OTHER_ROW, file.contenders(*work)) for work in _works(file) if not is_main(*work)
+    }
+    ratios = {
+        " ".join(work): each.theirs / each.ours for work, each in outcomes.items() if each and each.theirs
+    }
+    if not ratios:
+        return ""
+    missed = [f"`{work}` ({ratio:.2f}×)" for work, ratio in ratios.items() if ratio < EVERY_OTHER_ROW.bound]
+    verdict = f"**Missed** by {', '.join(missed)}." if missed else "All meet it."
     return (
-        ""
-        if any(name.endswith("compiled") and "seconds" in row for name, row in contenders.items())
-        else " †"
+        f"The other {len(ratios)} rows run at {min(ratios.values()):.2f}× to {max(ratios.values()):.2f}× "
+        f"the eager baseline. Their target is {EVERY_OTHER_ROW.text}. {verdict}"
     )
 
 
 def _setup(file: Results) -> str:
     machine = file.machine
-    versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
-    rates = [
-        f"{rate / 1e9:,.0f} GFLOP/s in {name[:4]}" for name, rate in file.peaks.items() if "flops" in name
+    versions = [
+        f"{name} {each}" for name, each in machine["versions"].items() if name in ("torch", "triton", "numba")
     ]
-    commits, graphs = ({row[key] for row in file.rows.values() if key in row} for key in ("commit", "graph"))
+    rates = [
+        f"{rate / 1e9:,.0f} GFLOP/s in {name[:-6]}" for name, rate in file.peaks.items() if "flops" in name
+    ]
+    commits = sorted({row["commit"] for row in file.rows.values() if "commit" in row})
+    card = "" if machine["device"] == "cpu" else f"{machine['name']}; "
     return (
-        f"{machine['cpu']}; threads: {machine['threads']}; {versions}; commit {', '.join(sorted(commits))}. "
-        f"Peak rates: {', '.join(rates)}, {file.peaks['bandwidth'] / 1e9:,.0f} GB/s. "
-        f"Graphs: {'; '.join(sorted(graphs)) or 'none'}."
+        f"{card}{machine['cpu']}, {machine['threads']} threads; {machine['precision']} products; "
+        f"{', '.join(versions)}; commit {', '.join(commits)}.\n"
+        f"Peak rates: {', '.join(rates)}, {file.peaks['bandwidth'] / 1e9:,.0f} GB/s."
     )
 
 
-def _subject(file: Results, subject: str) -> str:
-    works = dict.fromkeys(key.split()[1] for key in file.rows if key.split()[0] == subject)
-    lines = [_line(work, file.contenders(subject, work)) for work in works]
-    headings = [
-        "Work",
-        "fastkge",
-        *_RIVALS.values(),
-        "Over the baseline",
-        "Roofline",
-        "First call",
-        "Baseline's first",
-    ]
-    columns = {heading: [line.get(heading, "") for line in lines] for heading in headings}
-    gaps = {
-        f"- `{key.split(maxsplit=1)[1]}` {outcome}: {row[outcome]}"
-        for key, row in file.rows.items()
-        for outcome in ("skipped", "failed")
-        if outcome in row and key.split()[0] == subject
-    }
-    body = table({heading: cells for heading, cells in columns.items() if any(cells)}) if lines else ""
-    return "\n".join([body, "", *sorted(gaps)]).strip()
-
-
-def _line(work: str, contenders: dict[str, Row]) -> dict[str, str]:
-    ours = contenders.get("fastkge", {})
-    line = {"Work": work, "fastkge": _cell(ours)}
-    for start, heading in _RIVALS.items():
-        line[heading] = _cell(contenders.get(best(contenders, (start,)) or start, {}))
-    if "roofline" in ours:
-        line["Roofline"] = f"{ours['roofline']:.0%}"
-    if "first_seconds" in ours:
-        line["First call"] = _time(ours["first_seconds"])
-    if name := best(contenders, ("baseline",)):
-        theirs = contenders[name]
-        line["Baseline"] += " " + name.removeprefix("baseline-").replace("-", " ") + _eager_mark(contenders)
-        line["Baseline's first"] = _time(theirs["first_seconds"])
-        if "seconds" in ours:
-            line["Over the baseline"] = f"{theirs['seconds'] / ours['seconds']:.2f}×"
-    return line
-
-
-def _cell(row: Row) -> str:
-    if "seconds" not in row:
-        return next((outcome for outcome in ("skipped", "failed") if outcome in row), "")
-    return _time(row["seconds"]) + (f" ({_size(row['peak_bytes'])})" if "peak_bytes" in row else "")
+def details(file: Results) -> str:
+    """Every row: its time and peak memory, and how many times the product's time that is."""
+    lines = []
+    for subject, work in _works(file):
+        contenders = file.contenders(subject, work)
+        ours = contenders.get("fastkge", {}).get("seconds")
+        lines.append(f"{subject} {work}")
+        for name, row in contenders.items():
+            cells = [
+                f"{outcome}: {row[outcome]}"
+                for outcome in ("skipped", "failed", "launches")
+                if outcome in row
+            ]
+            cells += (
+                [_time(row["seconds"]), f"{row['seconds'] / ours:.2f}×"] if ours and "seconds" in row else []
+            )
+            cells += [_size(row["peak_bytes"])] if "peak_bytes" in row else []
+            lines.append(f"    {name:<24}" + "".join(f" {cell:>10}" for cell in cells))
+    return "\n".join(lines)
 
 
 def _time(seconds: float, /) -> str:
@@ -161,13 +135,12 @@ def plot(files: Sequence[Results], path: Path) -> None:
     """A panel for each machine: the speed over the baseline's for each main target, with the goal marked."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(9, 4.2 * len(files)), layout="constrained")
+    figure = Figure(figsize=(9, 5 * len(files)), layout="constrained")
     for index, file in enumerate(files):
         axes = figure.add_subplot(len(files), 1, index + 1)
         for target in MAIN:
-            goals = target.cpu if file.machine["device"] == "cpu" else target.gpu
             contenders = file.contenders(target.subject, target.work)
-            for goal in (goal for goal in goals if "baseline" in goal.rivals):
+            for goal in (goal for goal in _goals(target, file) if "baseline" in goal.rivals):
                 if (outcome := judge(goal, contenders)) and outcome.theirs:
                     title, ratio = target.title + _eager_mark(contenders), outcome.theirs / outcome.ours
                     axes.barh(title, ratio, color="#7fb3d5" if outcome.met else "#f0b27a")
@@ -183,13 +156,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.report", description=__doc__)
     parser.add_argument("files", nargs="*", type=Path, help="default: those in bench/results")
     parser.add_argument("--page", type=Path, default=PAGE, help="the plot goes beside it, as a .png")
-    parser.add_argument("--print", action="store_true", help="print the tables, and write nothing")
+    parser.add_argument("--print", action="store_true", help="print every row, and write nothing")
     options = parser.parse_args(arguments)
     files = [results_file.read(path) for path in options.files or results_file.stored()]
     if not files:
         parser.error("there are no results: run python -m bench")
     if options.print:
-        print(render(files))
+        print(*(f"{_setup(file)}\n{details(file)}" for file in files), sep="\n\n")
         return
     replace_results(options.page, render(files))
     plot(files, options.page.with_suffix(".png"))

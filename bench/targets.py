@@ -24,7 +24,7 @@ class Target(NamedTuple):
 
 
 def _baseline(ratio: float) -> Goal:
-    return Goal(f"{ratio}× the baseline", ratio, ("baseline",))
+    return Goal(f"{ratio}×", ratio, ("baseline",))
 
 
 def _memory(text: str, ratio: float) -> tuple[Goal]:
@@ -69,7 +69,7 @@ MAIN = [
         "ComplEx epoch, against PyTorch-BigGraph",
         "epochs",
         "complex-whole-graph",
-        (Goal("3× BigGraph", 3, ("biggraph",)),),
+        (Goal("3×", 3, ("biggraph",)),),
     ),
     *(
         Target(

@@ -1,6 +1,7 @@
 """A step's gradients: dense, or for the rows that it touched, and averaged over a team."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +11,18 @@ from fastkge.models.entity_table import without_triton
 from fastkge.team import Team
 from fastkge.training.batches import Batch
 from fastkge_kernels import Gradient, gather
+
+
+class _Aliases(torch.autograd.Function):
+    """The same memory, which a model may change in place as it may not change a leaf."""
+
+    @staticmethod
+    def forward(ctx: Any, *leaves: Tensor) -> tuple[Tensor, ...]:
+        return tuple(leaf.data for leaf in leaves)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, ...]:
+        return grads
 
 
 def loss_and_gradients(
@@ -30,26 +43,25 @@ def loss_and_gradients(
             piece.requires_grad_() for piece in gather(table.detach(), ids, backend=backend).split(sizes)
         ]
         touched[table] = ids, pieces
-        return pieces
+        return list(_Aliases.apply(*pieces))
 
     model.stand_ins = rounded
     try:
         loss = model.unchecked_loss(*batch, fetch)
     finally:
         model.stand_ins = {}
-    leaves = [rounded.get(name, weight) for name, weight in weights.items()]
-    pieces = [piece for _, some in touched.values() for piece in some]
-    found = torch.autograd.grad(loss, leaves + pieces, allow_unused=True)
-    loss, dense, of_pieces = (
-        loss.detach(),
-        list(found[: len(leaves)]),
-        dict(zip(pieces, found[len(leaves) :], strict=True)),
-    )
+    leaves = [
+        *weights.values(),
+        *rounded.values(),
+        *(piece for _, some in touched.values() for piece in some),
+    ]
+    found = dict(zip(leaves, torch.autograd.grad(loss, leaves, allow_unused=True), strict=True))
+    for name, stand_in in rounded.items():  # a subclass may use the weight itself too
+        own, other = found[weights[name]], found[stand_in]
+        found[weights[name]] = other if own is None else own if other is None else own + other
+    loss, dense = loss.detach(), [found[weight] for weight in weights.values()]
     by_rows = {
-        table: (
-            ids,
-            [torch.zeros_like(each) if of_pieces[each] is None else of_pieces[each] for each in some],
-        )
+        table: (ids, [torch.zeros_like(each) if found[each] is None else found[each] for each in some])
         for table, (ids, some) in touched.items()
     }
     if team.size > 1:

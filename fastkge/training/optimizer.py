@@ -27,6 +27,8 @@ class Adam:
     def __init__(self, model: Model, steps_per_epoch: int) -> None:
         self._settings = settings = model.settings
         named = {name: weight for name, weight in model.named_parameters() if weight.numel()}
+        for weight in named.values():
+            weight.data = weight.data.contiguous()
         self.named = named
         self.parameters = list(named.values())
         self._model, self._backend = model, model.backend

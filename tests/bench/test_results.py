@@ -2,13 +2,23 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import fastkge
 from bench import report, results_file, workloads
 from bench.markdown import END, START
+from bench.measure import Entry, Measure
 from bench.results_file import Results
 from bench.targets import MAIN, OTHERS
 
-MACHINE = {"name": "Some CPU", "device": "cpu", "cpu": "Some CPU", "threads": 2, "versions": {"torch": "2"}}
+MACHINE = {
+    "name": "Some CPU",
+    "device": "cpu",
+    "cpu": "Some CPU",
+    "threads": 2,
+    "precision": "fp32",
+    "versions": {"torch": "2"},
+}
 PEAKS = {"fp32_flops": 2e11, "bandwidth": 3e10}
 
 
@@ -25,6 +35,10 @@ ROWS = {
     "steps sdformer-128-per-query baseline-fp32-eager": timed(0.125),
     "steps sdformer-128-per-query baseline-fp32-compiled": {"failed": "no compiler"},
     "steps lifted-transe fastkge": {"failed": "a fault"},
+    "steps odd fastkge": timed(0.05),
+    "steps odd baseline-fp32-eager": timed(0.06),
+    "steps wide fastkge": timed(0.05),
+    "steps wide baseline-fp32-eager": timed(0.15),
     "launches shared fastkge": {"launches": 61},
 }
 
@@ -35,14 +49,40 @@ def cells(text, title):
 
 def test_targets_are_judged_against_the_fastest_baseline_and_nothing_unmeasured_is_claimed():
     text = report.render([Results(MACHINE, PEAKS, ROWS)])
-    shared = cells(text, "SDFormer step, batch 128, shared")
-    assert (shared[2], shared[4]) == ("1.50× (40 ms against 60 ms): **missed**", "not measured")
-    assert cells(text, "SDFormer step, batch 128, per-query")[2] == "2.50× (50 ms against 125 ms †): met"
+    assert cells(text, "SDFormer step, batch 128, shared")[2] == "1.50× (40 ms against 60 ms) **missed**"
+    assert cells(text, "SDFormer step, batch 128, per-query")[2] == "2.50× (50 ms against 125 ms †)"
     assert cells(text, "Lifted TransE")[2] == "**failed**"
     assert cells(text, "Lifted TransH")[2] == "not measured"
-    assert cells(text, "Launches in an SDFormer step, shared")[2] == "61: **missed**"
+    assert cells(text, "Launches in an SDFormer step, shared")[2] == "61 **missed**"
+    assert "other 2 rows run at 1.20× to 3.00×" in text
+    assert "**Missed** by `steps odd` (1.20×)." in text
+
+
+def test_the_details_say_why_a_row_has_no_time():
+    text = report.details(Results(MACHINE, PEAKS, ROWS))
     assert "skipped: too large" in text
     assert "failed: no compiler" in text
+
+
+def test_contenders_take_turns_and_one_that_cannot_run_is_recorded():
+    calls, rows = [], {}
+
+    class Fixture:
+        extra_info = {}  # noqa: RUF012
+
+        def pedantic(self, target, setup, rounds):
+            for _ in range(rounds):
+                setup()
+                target()
+
+    def enter(name):
+        if name == "absent":
+            pytest.skip("not installed")
+        return Entry(lambda: calls.append(name[0]))
+
+    Measure(Fixture(), rows, rounds=3, turn=0).race(["fastkge", "absent", "baseline"], enter, None)
+    assert "".join(calls) == "ffbb" + "bf" * 3
+    assert (rows["absent"], rows["baseline"]["calls"]) == ({"skipped": "not installed"}, 3)
 
 
 def test_the_report_replaces_only_what_stands_between_the_markers(tmp_path):

@@ -36,3 +36,10 @@ def test_a_strided_table_is_refused():
     table = torch.zeros(4, 3).T
     with pytest.raises(ValueError, match="contiguous"):
         row_adam(table, fresh(table), torch.tensor([0]), torch.ones(1, 4), torch.tensor(1.0))
+
+
+def test_other_rows_of_a_float64_table_keep_every_bit():
+    table = torch.randn(4, 3, dtype=torch.float64)
+    before = table.clone()
+    row_adam(table, fresh(table), torch.tensor([2]), torch.ones(1, 3), torch.tensor(1.0))
+    assert (table != before).any(1).tolist() == [False, False, True, False]

@@ -23,8 +23,8 @@ def assert_rounded_product(left, right, found, share):
 
 
 @given(
-    rows=st.integers(1, 300), depth=st.sampled_from([1, 2, 5, 17, 31, 33, 511, 513, 1100, 2100]), columns=st.integers(1, 300),
-    turned=st.tuples(st.booleans(), st.booleans()), add=st.booleans(),
+    rows=st.integers(1, 300), depth=st.sampled_from([1, 2, 5, 17, 31, 33, 511, 513, 1100, 2100]),
+    columns=st.integers(1, 300), turned=st.tuples(st.booleans(), st.booleans()), add=st.booleans(),
 )  # fmt: skip
 def test_int16_products_of_any_shape_and_order_are_right_for_lines_of_any_size(
     rows, depth, columns, turned, add

@@ -132,6 +132,8 @@ def test_a_pool_hands_out_a_block_again_only_when_no_tensor_or_view_holds_it():
 def test_what_autograd_saved_is_not_handed_out():
     table, ids = torch.randn(9, 256, requires_grad=True), torch.arange(9).repeat(30)
     with BufferPool().active():
+        with torch.inference_mode():
+            gather(table, ids)
         loss = gather(table, ids).square().sum()
         gather(torch.zeros(9, 256), ids)
         loss.backward()

@@ -217,6 +217,19 @@ def test_neither_all_scores_nor_gathered_candidates_are_stored(form, mode, backe
     assert 0 < largest.elements < 512 * 2000 / 4
 
 
+@pytest.mark.parametrize("backend", ["cpu", "torch"])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_rival_with_a_bias_of_minus_infinity_adds_nothing(loss, backend):
+    queries, entities, targets = Queries(torch.randn(2, 3)), torch.randn(4, 3), torch.arange(2)
+    masked, low = (
+        score_loss(
+            queries, entities, targets, bias=torch.tensor([0, 0, each, 0.0]), loss=loss, backend=backend
+        )
+        for each in (-math.inf, -1e3)
+    )
+    assert masked == low
+
+
 @pytest.mark.parametrize("real", REAL, ids=str)
 def test_a_real_step_takes_at_most_five_launches(real):
     given = cases.make_inputs(real, DEVICE)

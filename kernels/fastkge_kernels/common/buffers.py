@@ -6,7 +6,7 @@ kernel that fills them.
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 import torch
@@ -35,14 +35,9 @@ class BufferPool:
     def __init__(self) -> None:
         self._blocks: list[_Block] = []  # the one used last comes last, and is the likeliest to be cached
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
+    def active(self) -> AbstractContextManager[None]:
         """Inside, the `cpu` backend's operations take their memory from this pool."""
-        token = _active.set(self)
-        try:
-            yield
-        finally:
-            _active.reset(token)
+        return taking_from(self)
 
     def release(self) -> None:
         """Let go of all blocks. Those in use last as long as their tensors."""
@@ -59,12 +54,24 @@ class BufferPool:
         self._blocks.append(best)
         if request not in best.forms:
             shape, dtype = request
-            best.forms[request] = torch.empty(0, dtype=dtype, device=_CPU).set_(best.storage).resize_(shape)
+            with torch.inference_mode(False):  # a later use may need gradients
+                best.forms[request] = (
+                    torch.empty(0, dtype=dtype, device=_CPU).set_(best.storage).resize_(shape)
+                )
         return best.forms[request].data
 
 
 _active: ContextVar[BufferPool | None] = ContextVar("pool", default=None)
 _CPU = torch.device("cpu")
+
+
+@contextmanager
+def taking_from(pool: BufferPool | None) -> Iterator[None]:
+    token = _active.set(pool)
+    try:
+        yield
+    finally:
+        _active.reset(token)
 
 
 def empty(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:

@@ -12,9 +12,9 @@ from typing import Any, Protocol, cast, get_type_hints
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from fastkge_kernels.common import private
+from fastkge_kernels.common.buffers import taking_from
 from fastkge_kernels.common.compiling import compiling
 
 Gradients = Sequence[Tensor | None]
@@ -48,6 +48,7 @@ class Operator:
     updates         the fields that are changed in place; the backward pass gets None for them
     results         how many of the outputs the caller gets
     saves_results   whether they begin `saved`
+    reference       gives gradients that can be differentiated again; without it, asking for those is an error
     """
 
     def __init__(
@@ -58,9 +59,11 @@ class Operator:
         updates: Sequence[str] = (),
         results: int = 1,
         saves_results: bool = False,
+        reference: Callable[[Any], Any] | None = None,
     ) -> None:
         self._problem, self._package = problem, problem.__module__.rpartition(".")[0]
         self._differentiable, self._results = differentiable, results
+        self._reference = reference
         self._first_saved = 0 if saves_results else results
         self._updated = [problem._fields.index(name) for name in updates]
         kinds = {name: _SCHEMA_TYPES.get(kind, "str") for name, kind in get_type_hints(problem).items()}
@@ -96,8 +99,7 @@ class Operator:
         """The result, or a tuple of them."""
         weights = _spread(problem[: self._differentiable])
         if torch.is_grad_enabled() and any([each is not None and each.requires_grad for each in weights]):
-            lengths = [len(each) if isinstance(each, list) else None for each in problem]
-            results = _Differentiable.apply(self, backend, lengths, *_spread(problem))
+            results = _Differentiable.apply(self, backend, _lengths(problem), *_spread(problem))
         else:
             results = tuple(self.outputs(backend, False, problem)[: self._results])
         return results[0] if self._results == 1 else results
@@ -115,10 +117,36 @@ class Operator:
         return found[len(self._updated) :]
 
     def gradients(self, backend: str, grads: Gradients, saved: list[Tensor], fields: list[Any]) -> Gradients:
+        if torch.is_grad_enabled() and not torch.compiler.is_compiling():  # create_graph=True
+            return self._differentiable_gradients(grads, fields)
         if not private.is_traced():
             return self._kernels(backend).backward(self._problem(*fields), grads, saved)
         found = iter(self._traced_backward(backend, list(grads), saved, *fields))
         return [None if weight is None else next(found) for weight in _spread(fields[: self._differentiable])]
+
+    def _differentiable_gradients(self, grads: Gradients, fields: list[Any]) -> Gradients:
+        if self._reference is None:
+            raise RuntimeError(
+                f"{self._package} has second derivatives only on the torch and reference backends"
+            )
+        # Views, so that two fields that are one tensor each get their own gradient.
+        lengths, count = _lengths(fields), len(_spread(fields[: self._differentiable]))
+        flat = _spread(fields)
+        weights = flat[:count] = [each if each is None else each.view_as(each) for each in flat[:count]]
+        results = self._reference(self._problem(*_regroup(flat, lengths)))
+        pairs = zip(results if self._results > 1 else [results], grads, strict=True)
+        roots, seeds = zip(
+            *[(root, seed) for root, seed in pairs if root is not None and seed is not None], strict=True
+        )
+        wanted = [each for each in weights if each is not None and each.requires_grad]
+        found = dict(
+            zip(
+                wanted,
+                torch.autograd.grad(roots, wanted, seeds, create_graph=True, allow_unused=True),
+                strict=True,
+            )
+        )
+        return [found.get(each) for each in weights]
 
     def _kernels(self, backend: str) -> Kernels:
         return _import(f"{self._package}.{backend}")
@@ -136,7 +164,8 @@ class Operator:
 
     def _allocate_with_copies(self, backend: str, saving: bool, *fields: Any) -> list[Tensor]:
         copies = [fields[place].new_empty(fields[place].shape) for place in self._updated]
-        return [*copies, *self._kernels(backend).allocate(self._problem(*fields), saving)]
+        with taking_from(None):  # these tensors are fake
+            return [*copies, *self._kernels(backend).allocate(self._problem(*fields), saving)]
 
     def _new_gradients(
         self, backend: str, grads: Gradients, saved: list[Tensor], *fields: Any
@@ -175,7 +204,6 @@ class _Differentiable(torch.autograd.Function):
         return tuple(outputs[: operator._results])
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         operator, backend, lengths, count, settings = ctx.call
         tensors = ctx.saved_tensors
@@ -200,6 +228,10 @@ def _import(module: str) -> Kernels:
 
 def _spread(fields: Sequence[Any]) -> list[Any]:
     return [each for field in fields for each in (field if isinstance(field, list) else [field])]
+
+
+def _lengths(fields: Sequence[Any]) -> list[int | None]:
+    return [len(each) if isinstance(each, list) else None for each in fields]
 
 
 def _regroup(flat: Sequence[Any], lengths: list[int | None]) -> list[Any]:

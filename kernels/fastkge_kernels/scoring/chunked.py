@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 from fastkge_kernels.common.backends import Precision, product_dtype
 from fastkge_kernels.scoring import reference
-from fastkge_kernels.scoring.entity_rows import Entities, rows_at, table_shape
+from fastkge_kernels.scoring.entity_rows import Entities, firsts, rows_at, table_shape
 from fastkge_kernels.scoring.types import KnownAnswers, Queries
 
 CHUNK_NUMBERS = 1 << 24  # in the largest temporary
@@ -21,8 +21,8 @@ def in_chunks(function: Callable[[slice], Tensor], count: int, numbers_each: int
     """`function` of each run of `count` queries. With several, the backward pass computes them anew."""
     step = max(1, CHUNK_NUMBERS // max(1, numbers_each))
     if count <= step:
-        return [function(slice(0, count))]
-    runs = [slice(first, first + step) for first in range(0, count, step)]
+        return [function(slice(None))]
+    runs = [slice(first, first + step) for first in firsts(count, step)]
     return [checkpoint(function, run, use_reentrant=False, preserve_rng_state=False) for run in runs]
 
 
@@ -90,10 +90,11 @@ class Tiles:
     ):
         self._queries, self._entities, self._bias, self._precision = queries, entities, bias, precision
         self._entity_count, row_width = table_shape(entities)
-        self.height = _aligned(min(count, _MOST_QUERIES, CHUNK_NUMBERS // _MOST_QUERIES))
+        tallest = _aligned(min(_MOST_QUERIES, CHUNK_NUMBERS // _MOST_QUERIES))
+        self.height = _ALIGNMENT if count <= _ALIGNMENT else tallest
         widest = min(self._entity_count, CHUNK_NUMBERS // max(_MOST_QUERIES, row_width))
         self.width = max(self.height, _aligned(widest))
-        self.runs = [slice(first, first + self.height) for first in range(0, count, self.height)]
+        self.runs = [slice(first, first + self.height) for first in firsts(count, self.height)]
 
     def fetch(self, ids: Tensor) -> tuple[Tensor, Tensor | None]:
         """The rows and bias of one to `width` entities, padded to `width`."""

@@ -58,6 +58,14 @@ def rows_between(entities: Entities, first: int, end: int, device: torch.device)
     return rows_at(entities, torch.arange(first, end, device=device))
 
 
+def firsts(count: int, step: int) -> list[int]:
+    """`range(0, count, step)`, which `torch.compile` would compile anew for every count."""
+    found: list[int] = []
+    while len(found) * step < count:
+        found.append(len(found) * step)
+    return found
+
+
 def row_chunks(
     entities: Entities, bias: Tensor | None, size: int, device: torch.device
 ) -> Iterator[tuple[int, Tensor, Tensor | None]]:

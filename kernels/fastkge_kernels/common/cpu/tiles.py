@@ -7,7 +7,7 @@ from numba import types
 from numba.extending import intrinsic, models, register_model
 
 from fastkge_kernels.common.cpu.pointers import moved, read, write
-from fastkge_kernels.common.cpu.target import AVX2, AVX512, LANES
+from fastkge_kernels.common.cpu.target import AVX2, AVX512, LANES, VNNI
 from fastkge_kernels.common.cpu.vectors import F32, I16, I32, I64, call, pick, repeat
 
 _REGISTER = 16 if AVX512 else 8
@@ -38,14 +38,18 @@ def _register(builder: ir.IRBuilder, value: ir.Value, element: ir.Type) -> ir.Va
     return builder.bitcast(value, ir.VectorType(element, 32 * _REGISTER // element.width))
 
 
-def _pair_products(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
-    """Each 32-bit lane holds two int16 numbers: the sum of their products. VNNI folds in the next add."""
-    halves, words = [_register(builder, each, I16) for each in (left, right)], ir.VectorType(I32, _REGISTER)
+def _add_products(builder: ir.IRBuilder, sums: ir.Value, left: ir.Value, right: ir.Value) -> ir.Value:
+    """Each 32-bit lane holds two int16 numbers: add the sum of their products."""
+    if VNNI:  # no sum saturates; LLVM would split the plain form in two on Intel
+        words = [_register(builder, each, I32) for each in (left, right)]
+        return call(builder, "llvm.x86.avx512.vpdpwssds.512", sums.type, sums, *words)
+    halves = [_register(builder, each, I16) for each in (left, right)]
     if AVX2:
         name = "llvm.x86.avx512.pmaddw.d.512" if AVX512 else "llvm.x86.avx2.pmadd.wd"
-        return call(builder, name, words, *halves)
+        return builder.add(sums, call(builder, name, sums.type, *halves))
     products = builder.mul(*(builder.sext(each, ir.VectorType(I32, 2 * _REGISTER)) for each in halves))
-    return builder.add(*(pick(builder, products, products, range(odd, 2 * _REGISTER, 2)) for odd in (0, 1)))
+    even, odd = (pick(builder, products, products, range(first, 2 * _REGISTER, 2)) for first in (0, 1))
+    return builder.add(sums, builder.add(even, odd))
 
 
 def _two_vectors(
@@ -58,7 +62,7 @@ def _two_vectors(
 def add_pairs(typing: Any, tile: Any, left: Any, right: Any) -> Any:
     """Add `a₀[r] · b₀ + a₁[r] · b₁` to row r, for the two vectors of int16 pairs at `left` and at `right`.
 
-    Without VNNI the multiplier is the bottleneck, so this is Winograd's `(a₀ + b₁) · (a₁ + b₀)`. That also
+    Without AVX-512 the multiplier is the bottleneck, so this is Winograd's `(a₀ + b₁) · (a₁ + b₀)`. That also
     adds `a₀ · a₁` and `b₀ · b₁`, which `add_excess` sums once for each line.
     """
 
@@ -75,7 +79,7 @@ def add_pairs(typing: Any, tile: Any, left: Any, right: Any) -> Any:
             for place, (b0, b1) in enumerate(columns, row * len(columns)):
                 total = builder.extract_value(sums, place)
                 for pair in [(a0, b0), (a1, b1)] if AVX512 else [(plus(a0, b1), plus(a1, b0))]:
-                    total = builder.add(total, _pair_products(builder, *pair))
+                    total = _add_products(builder, total, *pair)
                 sums = builder.insert_value(sums, total, place)
         return sums
 
@@ -89,8 +93,9 @@ def add_excess(typing: Any, tile: Any, pairs: Any) -> Any:
     def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
         sums = values[0]
         for place, (_, lane) in enumerate([] if AVX512 else tile.columns):
-            excess = _pair_products(builder, *_two_vectors(builder, values[1], pairs, lane, _REGISTER))
-            sums = builder.insert_value(sums, builder.add(builder.extract_value(sums, place), excess), place)
+            both = _two_vectors(builder, values[1], pairs, lane, _REGISTER)
+            excess = _add_products(builder, builder.extract_value(sums, place), *both)
+            sums = builder.insert_value(sums, excess, place)
         return sums
 
     return tile(tile, pairs), lower

@@ -48,7 +48,8 @@ def forward(problem: Problem, outputs: list[Tensor], saving: bool) -> None:
     )  # fmt: skip
     for original, updated in zip(problem[:3], held, strict=True):
         if updated is not original:
-            original.copy_(updated)
+            rows = ... if touched is None else touched
+            original[rows] = updated[rows].to(original.dtype)
 
 
 @kernel

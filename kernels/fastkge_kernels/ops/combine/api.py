@@ -12,7 +12,7 @@ from fastkge_kernels.common.operator import Operator
 from fastkge_kernels.ops.combine import reference
 from fastkge_kernels.ops.combine.problem import Form, Problem
 
-_OPERATOR = Operator(Problem, differentiable=3, results=3)
+_OPERATOR = Operator(Problem, differentiable=3, results=3, reference=reference.combine)
 _BACKENDS = {**_OPERATOR.on("cpu"), "torch": reference.combine, "reference": reference.combine}
 
 

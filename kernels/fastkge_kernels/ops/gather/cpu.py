@@ -9,7 +9,7 @@ from fastkge_kernels.ops.gather.problem import Problem
 
 
 def allocate(problem: Problem, saving: bool) -> list[Tensor]:
-    return [empty(problem.ids.shape[0], *problem.table.shape[1:])]
+    return [empty(problem.ids.shape[0], *problem.table.shape[1:], dtype=problem.table.dtype)]
 
 
 def forward(problem: Problem, outputs: list[Tensor], saving: bool) -> None:

@@ -11,7 +11,7 @@ from fastkge_kernels.ops.lift import reference
 from fastkge_kernels.ops.lift.plan import LiftPlan
 from fastkge_kernels.ops.lift.problem import Problem
 
-_OPERATOR = Operator(Problem, differentiable=2, saves_results=True)
+_OPERATOR = Operator(Problem, differentiable=2, saves_results=True, reference=reference.lift)
 _BACKENDS = {**_OPERATOR.on("triton", "cpu"), "torch": reference.lift, "reference": reference.lift}
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from fastkge_kernels.common.backends import Precision
 from fastkge_kernels.common.operator import Operator
 from fastkge_kernels.ops.rank.problem import Problem
-from fastkge_kernels.scoring.entity_rows import Entities, row_chunks, rows_at, table_shape
+from fastkge_kernels.scoring.entity_rows import Entities, firsts, row_chunks, rows_at, table_shape
 from fastkge_kernels.scoring.passes import chunk_rows, entities_at_once, operands
 from fastkge_kernels.scoring.types import KnownAnswers, Queries
 
@@ -40,7 +40,7 @@ def rank(
         _PASS.run(backend, Problem(*fields))
 
     step = chunk_rows(backend, width)
-    for first in range(0, targets.shape[0], step):
+    for first in firsts(targets.shape[0], step):
         ids = targets[first : first + step].clamp(0, count - 1)
         run(first, rows_at(entities, ids), None if bias is None else bias[ids], counting=False)
     for chunk in row_chunks(entities, bias, entities_at_once(backend, entities), targets.device):

@@ -13,7 +13,7 @@ from fastkge_kernels.ops.score_loss.problem import Loss, Problem
 from fastkge_kernels.scoring.types import KnownAnswers, Queries, check_scoring
 
 _BACKENDS = {
-    **Operator(Problem, differentiable=4).on("triton", "cpu"),
+    **Operator(Problem, differentiable=4, reference=chunked.score_loss).on("triton", "cpu"),
     "torch": chunked.score_loss,
     "reference": reference.score_loss,
 }
@@ -56,7 +56,7 @@ def score_loss(
     The weight c is N/X for a sampled negative and 1 otherwise. Masked candidates count in the sigmoid's
     divisor. A query with no positive adds 0 to the softmax loss, and an empty batch gives 0.
 
-    First derivatives reach the queries' vectors and normals, `entities` and `bias`.
+    Gradients reach the queries' vectors and normals, `entities` and `bias`.
     """
     check_scoring(queries, entities, bias, known)
     vectors, metric, normals, margin = queries

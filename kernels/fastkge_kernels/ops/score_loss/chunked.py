@@ -8,6 +8,7 @@ from fastkge_kernels.ops.score_loss.problem import Problem
 from fastkge_kernels.ops.score_loss.reference import candidate_ids, mean_loss
 from fastkge_kernels.scoring import chunked, reference
 
+_LOWEST = -1e30  # stands in for a bias of −inf, whose label of 0 would make a NaN
 _PRODUCT_UP_TO = 50  # entities a negative; beyond that, gathering a query's own rows is cheaper
 
 
@@ -28,7 +29,8 @@ def score_loss(problem: Problem) -> Tensor:
             is_known = chunked.known_between(known, 0, rows)
         else:
             is_known = chunked.known_among(known, ids)
-        return mean_loss(some, _logits(some, gathers), ids, is_known) * (len(ids) / max(1, batch))
+        logits = _logits(some, gathers).clamp(min=_LOWEST)
+        return mean_loss(some, logits, ids, is_known) * (len(ids) / max(1, batch))
 
     numbers_each = count * width if gathers else max(rows, count) if per_query else count
     return torch.stack(chunked.in_chunks(share_of_loss, batch, numbers_each)).sum()

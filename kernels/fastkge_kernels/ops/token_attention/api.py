@@ -12,7 +12,7 @@ from fastkge_kernels.ops.token_attention.problem import Problem
 from fastkge_kernels.ops.token_attention.weights import AttentionWeights, weight_shapes
 
 _BACKENDS = {
-    **Operator(Problem, differentiable=3).on("triton", "cpu"),
+    **Operator(Problem, differentiable=3, reference=reference.token_attention).on("triton", "cpu"),
     "torch": reference.token_attention,
     "reference": reference.token_attention,
 }

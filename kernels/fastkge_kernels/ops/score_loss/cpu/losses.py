@@ -82,7 +82,7 @@ def _sigmoid_loss(scores: Pointer, roles: Pointer, count: int, labels: Labels) -
         score, role = scores[at], roles[at]
         probability, softplus = sigmoid_and_softplus(score)
         label = where(role < 0.0, 1 - labels.smoothing + labels.floor, labels.floor)
-        sums += where(role != 0.0, softplus - label * score, 0.0)
+        sums += where(role != 0.0, softplus - label * where(label > 0.0, score, 0.0), 0.0)
         scores[at] = where(role != 0.0, probability - label, 0.0)
     return total(sums)
 
