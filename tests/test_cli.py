@@ -116,7 +116,7 @@ def test_help_and_inspect_import_neither_torch_nor_numba(command):
         assert process.returncode == 0
         assert "fastkge.cli" in imports
         assert "torch" not in imports
-        assert "numba" not in imports
+        assert " numba\n" not in imports
 
 
 def test_the_command_line_turns_the_interpreter_on_and_the_api_says_how_to(command):

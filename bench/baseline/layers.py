@@ -17,10 +17,8 @@ class LiftNet(nn.Module):
         self.shape: tuple[int, ...] = shapes[0][0], side, side
         self.layers = nn.ModuleList(nn.ConvTranspose2d(*shape, bias=False) for shape in shapes)
         if all(kernel == 1 for _, _, kernel in shapes):
-            self.shape, self.layers = (
-                (width,),
-                nn.ModuleList(nn.Linear(*shape[:2], bias=False) for shape in shapes),
-            )
+            self.shape = (width,)
+            self.layers = nn.ModuleList(nn.Linear(*shape[:2], bias=False) for shape in shapes)
 
     def forward(self, rows: Tensor) -> Tensor:
         """[M, parts · width] to [M, parts · dim]."""

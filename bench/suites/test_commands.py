@@ -36,3 +36,12 @@ def test_command(work: str, measure: Measure, run: Path, tmp_path: Path) -> None
         "predict": ["predict", str(run), "--head", graph.entities[0], "--relation", graph.relations[0]],
     }[work.removeprefix("tiny-").split("-")[0]]
     measure.process(["-m", "fastkge", *arguments], rounds=9 if work == "help" else 3)
+
+
+@pytest.mark.parametrize("work", [f"first-train-{STEPS}-steps"])
+def test_first_run(work: str, measure: Measure, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    """With no compiled kernel on disk."""
+    for cache in ("NUMBA_CACHE_DIR", "TRITON_CACHE_DIR"):
+        monkeypatch.setenv(cache, str(tmp_path / "cache"))
+    arguments = ["train", "family", "--out", str(tmp_path / "run"), "--max-steps", str(STEPS)]
+    measure.process(["-m", "fastkge", *arguments], rounds=1)

@@ -65,10 +65,8 @@ def loss_and_gradients(
         for table, (ids, some) in touched.items()
     }
     if team.size > 1:
-        given, statistics = (
-            [place for place, each in enumerate(dense) if each is not None],
-            list(model.buffers()),
-        )
+        given = [place for place, each in enumerate(dense) if each is not None]
+        statistics = list(model.buffers())
         loss, *means = team.average([loss, *(dense[place] for place in given), *statistics])
         for place, mean in zip(given, means, strict=False):
             dense[place] = mean

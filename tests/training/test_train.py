@@ -1,5 +1,9 @@
 import itertools
+import os
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -99,11 +103,25 @@ def test_the_start_of_training_reports_the_graphs_flaws(caplog):
     assert "3 of test" in caplog.text
 
 
-@pytest.mark.parametrize("lift", [None, 16])
-@pytest.mark.parametrize(
-    ("model", "floor"),
-    [("sdformer", 0.75), ("transe", 0.7), ("transh", 0.7), ("distmult", 0.8), ("complex", 0.85)],
-)
-def test_each_models_default_passes_a_floor_on_umls_in_a_few_epochs(model, floor, lift):
-    run = fastkge.train(umls(), model=model, lift=lift, epochs=3, evaluate=False)
-    assert run.evaluate("valid")["mrr"] > floor
+FLOORS = {"sdformer": 0.75, "transe": 0.7, "transh": 0.7, "distmult": 0.8, "complex": 0.85}
+DEFAULTS_ON_UMLS = """
+import sys, fastkge
+from tests.harness.graphs import umls
+for model in sys.argv[1:]:
+    runs = (fastkge.train(umls(), model=model, lift=lift, epochs=3, evaluate=False) for lift in (None, 16))
+    print(min(run.evaluate("valid")["mrr"] for run in runs))
+"""
+
+
+def test_each_models_default_passes_a_floor_on_umls_in_a_few_epochs_plain_and_lifted():
+    """In a process of its own, on kernels as users get them: without bounds checks."""
+    command, environment = (
+        [sys.executable, "-c", DEFAULTS_ON_UMLS, *FLOORS],
+        os.environ | {"FASTKGE_CHECK_BOUNDS": "0"},
+    )
+    done = subprocess.run(
+        command, cwd=Path(__file__).parents[2], env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    found = dict(zip(FLOORS, map(float, done.stdout.split()), strict=True))
+    assert all(found[model] > floor for model, floor in FLOORS.items()), found

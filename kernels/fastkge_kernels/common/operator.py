@@ -135,17 +135,12 @@ class Operator:
         weights = flat[:count] = [each if each is None else each.view_as(each) for each in flat[:count]]
         results = self._reference(self._problem(*_regroup(flat, lengths)))
         pairs = zip(results if self._results > 1 else [results], grads, strict=True)
-        roots, seeds = zip(
-            *[(root, seed) for root, seed in pairs if root is not None and seed is not None], strict=True
-        )
+        seeds = {root: seed for root, seed in pairs if root is not None and seed is not None}
         wanted = [each for each in weights if each is not None and each.requires_grad]
-        found = dict(
-            zip(
-                wanted,
-                torch.autograd.grad(roots, wanted, seeds, create_graph=True, allow_unused=True),
-                strict=True,
-            )
+        grads = torch.autograd.grad(
+            list(seeds), wanted, list(seeds.values()), create_graph=True, allow_unused=True
         )
+        found = dict(zip(wanted, grads, strict=True))
         return [found.get(each) for each in weights]
 
     def _kernels(self, backend: str) -> Kernels:

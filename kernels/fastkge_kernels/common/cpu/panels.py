@@ -133,11 +133,9 @@ def pack(panels: Pointer, size: int, lines: Lines, first: int, count: int, start
     group = LANES if along else MOST_LINES
     for line in range(0, count, group):
         for k in range(0, depth, RUN):
-            run, some, length = (
-                panels + (line // LANES * size + k // RUN * RUN_SIZE),
-                min(group, count - line),
-                min(RUN, depth - k),
-            )
+            run = panels + (line // LANES * size + k // RUN * RUN_SIZE)
+            some = min(group, count - line)
+            length = min(RUN, depth - k)
             source = lines.values + ((first + line) * lines.line_step + (start + k) * lines.depth_step)
             if along:
                 _pack_along(run, source, lines.line_step, some, length)
@@ -180,10 +178,8 @@ def multiply_panels(
                 b += 4 * LANES
             put(tile, found, LANES, _ROWS, 0, 1, False)
             for row in range(_ROWS):
-                at, excess = (
-                    whole((top + row) * LANES),
-                    bits_of(right[whole(LANES)]) + bits_of(full(left[LANES + top + row])),
-                )
+                at = whole((top + row) * LANES)
+                excess = bits_of(right[whole(LANES)]) + bits_of(full(left[LANES + top + row]))
                 product = (
                     to_floats(bits_of(found[whole(row * LANES)]) - excess) * left[top + row] * right[whole(0)]
                 )

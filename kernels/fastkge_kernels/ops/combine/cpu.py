@@ -59,10 +59,8 @@ def forward(problem: Problem, outputs: list[Tensor], saving: bool) -> None:
 
 
 def backward(problem: Problem, grads: Gradients, saved: list[Tensor]) -> Gradients:
-    found, (batch, width) = (
-        [each if each is None else empty(*each.shape) for each in problem[:3]],
-        problem.entity.shape,
-    )
+    found = [each if each is None else empty(*each.shape) for each in problem[:3]]
+    batch, width = problem.entity.shape
     d_vectors = empty(batch, width).zero_() if grads[0] is None else floats(grads[0])
     d_penalty = float(grads[2]) if problem.penalised and grads[2] is not None else 0.0
     _differentiate[parts_for(batch, width)](
@@ -143,11 +141,9 @@ def _differentiate(
 ) -> None:
     width, half = rows.width, rows.width // 2
     for row in share(part, rows.batch):
-        h, r, g = (
-            rows.entity + row * width,
-            rows.relation + row * rows.relation_width,
-            d_vectors + row * width,
-        )
+        h = rows.entity + row * width
+        r = rows.relation + row * rows.relation_width
+        g = d_vectors + row * width
         dh, dr = d_entity + row * width, d_relation + row * rows.relation_width
         if rows.keep:
             _drop(kept, g, rows, row)

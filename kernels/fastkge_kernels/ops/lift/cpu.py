@@ -132,15 +132,7 @@ def backward(problem: Problem, grads: list[Tensor], saved: list[Tensor]) -> Grad
     parts, weights = _parts(count, network), _ordered(problem, orders[0])
     d_rows, sums = empty(count, network.input_width), sums_for(parts, len(weights))
     _differentiate[parts](
-        d_rows,
-        sums,
-        len(weights),
-        floats(grads[0]),
-        *saved,
-        count,
-        weights,
-        network,
-        *_room(network, 2),
+        d_rows, sums, len(weights), floats(grads[0]), *saved, count, weights, network, *_room(network, 2)
     )
     flat = torch.empty_like(weights).index_copy_(0, orders[0], sums.rows.sum(0)[: len(weights)])
     pieces = flat.split([weight.numel() for weight in problem.weights])
@@ -158,10 +150,8 @@ def _room(network: _Network, strips: int) -> list[Scratch]:
 def _layer(network: _Network, layer: int) -> tuple[_Level, _Level, Window]:
     """A layer is the transpose of a convolution from its output to its input."""
     a, b = network.levels + layer * _FIELDS, network.levels + (layer + 1) * _FIELDS
-    narrow, wide = (
-        _Level(a[0], a[1], a[2], a[3], a[4], a[5], a[6]),
-        _Level(b[0], b[1], b[2], b[3], b[4], b[5], b[6]),
-    )
+    narrow = _Level(a[0], a[1], a[2], a[3], a[4], a[5], a[6])
+    wide = _Level(b[0], b[1], b[2], b[3], b[4], b[5], b[6])
     return (
         narrow,
         wide,
@@ -219,11 +209,9 @@ def _differentiate(
     for block in share(part, -(-count // block_rows)):
         first, maps = block * block_rows, saved + block * network.hidden
         for row in range(first, first + block_rows, LANES):
-            samples, y, g = (
-                max(0, min(LANES, count - row)),
-                lifted + row * wide_width,
-                grad + row * wide_width,
-            )
+            samples = max(0, min(LANES, count - row))
+            y = lifted + row * wide_width
+            g = grad + row * wide_width
             for at in lanes(samples * wide_width):
                 slopes[at] = g[at] * (1.0 - y[at] * y[at])
             to_lanes(strip, slopes, wide_width, samples, wide_width)
@@ -235,10 +223,8 @@ def _differentiate(
                 sums + narrow.weights, d_wide, maps + narrow.first, window, narrow.rows, narrow.step
             )
             for line in range(narrow.rows):
-                cells, d_cells = (
-                    maps + (narrow.first + line * narrow.step),
-                    d_maps + (narrow.first + line * narrow.step),
-                )
+                cells = maps + (narrow.first + line * narrow.step)
+                d_cells = d_maps + (narrow.first + line * narrow.step)
                 correlate(d_cells, d_wide + line * wide.step, weights + narrow.weights, window)
                 for place in range(0, narrow.columns * narrow.channels * LANES if layer else 0, LANES):
                     d_cells[whole(place)] *= 1.0 - cells[whole(place)] * cells[whole(place)]

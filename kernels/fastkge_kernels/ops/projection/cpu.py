@@ -123,11 +123,9 @@ def _differentiate(
             sums += g
             moments += g * ((hidden + row)[at] - mean)
         d_beta[at], d_gamma[at] = sums, moments * shrink
-        shift, tilt, gain = (
-            sums * (training / batch),
-            moments * shrink * shrink * (training / batch),
-            gamma[at] * shrink,
-        )
+        shift = sums * (training / batch)
+        tilt = moments * shrink * shrink * (training / batch)
+        gain = gamma[at] * shrink
         for row in range(0, batch * dim, dim):
             g = where((queries + row)[at] > 0.0, (grad + row)[at], 0.0)
             g = (g - shift - ((hidden + row)[at] - mean) * tilt) * gain

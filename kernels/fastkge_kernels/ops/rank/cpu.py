@@ -42,10 +42,8 @@ def forward(problem: Problem, outputs: list[Tensor], saving: bool) -> None:
     if problem.first == 0:
         check_targets(problem.targets, problem.query_index, problem.entity_count, len(problem.vectors))
     mine = slice(problem.first, problem.first + len(problem.rows))
-    scores, asked = (
-        problem.target_scores[mine],
-        asked_of(Queries(problem.vectors, problem.metric, problem.normals)),
-    )
+    scores = problem.target_scores[mine]
+    asked = asked_of(Queries(problem.vectors, problem.metric, problem.normals))
     _score_targets[parts_for(*problem.rows.shape)](
         scores, problem.query_index[mine], len(scores), asked, problem.rows
     )

@@ -97,11 +97,9 @@ def scan_of(problem: Any, floor: float) -> tuple[Scan, int]:
 def _measure(part: Part, panels: _Panels, asked: Asked) -> None:
     errors, width = stack(LANES), asked.width
     for query in share(part, asked.batch):
-        q, w, terms = (
-            asked.vectors + query * width,
-            asked.normals + query * width,
-            panels.terms + _TERMS * query,
-        )
+        q = asked.vectors + query * width
+        w = asked.normals + query * width
+        terms = panels.terms + _TERMS * query
         terms[0] = dot(q, q, width)
         terms[1] = dot(q, w, width) if asked.normals else 0.0
         terms[2] = dot(w, w, width) if asked.normals else 0.0
@@ -143,12 +141,10 @@ def _multiply(scan: Scan, top: int, count: int) -> None:
 @helper
 def _estimate(scan: Scan, query: int, count: int) -> None:
     """Bounds from the products. One that is not finite says nothing, so it becomes NaN."""
-    panels, room, terms, place = (
-        scan.panels,
-        scan.room,
-        scan.panels.terms + _TERMS * query,
-        query % LANES * scan.block,
-    )
+    panels = scan.panels
+    room = scan.room
+    terms = scan.panels.terms + _TERMS * query
+    place = query % LANES * scan.block
     q_square, w_square, a, b = terms[0], terms[2], -2 * terms[1], 2 - terms[2]
     # A product errs by at most |δq| |e| + (|q| + |δq|) |δe|, and by the slack times |q| |e|.
     q_length = math.sqrt(q_square) + terms[3] + _LEAST_LENGTH

@@ -55,10 +55,8 @@ def splice(part: Part, images: Pointer, image: Image, strips: Pointer) -> None:
     for block in share(part, -(-image.batch // LANES)):
         _load(strips, image, block)
         for channel in range(channels):
-            out, norm = (
-                images + (block * cells * channels + channel) * LANES,
-                image.norm + FIELDS * channel,
-            )
+            out = images + (block * cells * channels + channel) * LANES
+            norm = image.norm + FIELDS * channel
             mean, gain, beta = norm[MEAN], norm[GAIN], norm[BETA]
             for cell in range(cells):
                 x = (strips[whole(image.sources[channel * cells + cell] * LANES)] - mean) * gain + beta
@@ -88,17 +86,13 @@ def unsplice(
         samples = _load(strips, image, block)
         clear(d_strip, cells)
         for channel in range(channels):
-            given, norm = (
-                d_images + (block * cells * channels + channel) * LANES,
-                image.norm + FIELDS * channel,
-            )
+            given = d_images + (block * cells * channels + channel) * LANES
+            norm = image.norm + FIELDS * channel
             mean, gain = norm[MEAN], norm[GAIN]
             plain = weighted = full(0.0)
             for cell in range(cells):
-                g, at = (
-                    given[whole(cell * channels * LANES)],
-                    whole(image.sources[channel * cells + cell] * LANES),
-                )
+                g = given[whole(cell * channels * LANES)]
+                at = whole(image.sources[channel * cells + cell] * LANES)
                 g = (
                     g * strips[whole(((1 + channel) * cells + cell) * LANES)] * image.keep_scale
                     if image.keep

@@ -105,11 +105,9 @@ def convolve(
     for block in share(part, -(-maps.batch // LANES)):
         first, samples = block * LANES, min(LANES, maps.batch - block * LANES)
         image, d_image = maps.images + block * image_size, work.d_images + block * image_size
-        features, taps, live = (
-            work.features + first * maps.features,
-            0,
-            where(present(cut(0, samples)), 1.0, 0.0),
-        )
+        features = work.features + first * maps.features
+        taps = 0
+        live = where(present(cut(0, samples)), 1.0, 0.0)
         if maps.keep:
             to_lanes(keeps, maps.keep + first * count, count, samples, count)
         for place in range(0, count * LANES, LANES):
@@ -117,15 +115,11 @@ def convolve(
         clear(d_image, image_size // LANES if kind == GRADIENTS else 0)
         for size in range(maps.sizes):
             height, width = maps.kernel_sizes[2 * size], maps.kernel_sizes[2 * size + 1]
-            rows, columns, d_row = (
-                maps.height - height + 1,
-                maps.width - width + 1,
-                padded_row + (width - 1) * step,
-            )
-            window, numbers = (
-                Window(height, width, maps.channels, filters, columns, image_step),
-                columns * filters,
-            )
+            rows = maps.height - height + 1
+            columns = maps.width - width + 1
+            d_row = padded_row + (width - 1) * step
+            window = Window(height, width, maps.channels, filters, columns, image_step)
+            numbers = columns * filters
             row = _Row(values, d_row, columns, filters, keeps + size * step, sums, sums + step)
             clear(padded_row, (maps.width + width - 1) * filters if kind == GRADIENTS else 0)
             clear(sums, 2 * filters)

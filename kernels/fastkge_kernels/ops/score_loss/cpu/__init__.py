@@ -111,10 +111,8 @@ def _operands(problem: Problem, plan: _Plan, buffers: _Buffers, table: Tensor) -
     """The two sides of the product. A step's negatives are a run of rows that it has fetched already."""
     if plan.precision == "bf16":
         return Queries(buffers.rounded_vectors), buffers.rounded_rows
-    queries, negatives = (
-        Queries(floats(problem.vectors), problem.metric, floats(problem.normals)),
-        problem.negatives,
-    )
+    queries = Queries(floats(problem.vectors), problem.metric, floats(problem.normals))
+    negatives = problem.negatives
     if negatives is None or not plan.shared:
         return queries, table
     first = checked_run("negatives", negatives, table.shape[0])

@@ -98,10 +98,8 @@ def finish_table(
                 sums += factors[listed]
                 listed += 1
             else:
-                pull, plain = (
-                    pulls + (place - pairs) * width,
-                    column_sums[place - pairs] if column_sums else 0.0,
-                )
+                pull = pulls + (place - pairs) * width
+                plain = column_sums[place - pairs] if column_sums else 0.0
                 sums += plain
                 for at in lanes(width):
                     d_e[at] += (pull[at] - e[at] * plain if asked.metric == L2 else pull[at]) * scale

@@ -128,16 +128,12 @@ def losses(
     for at in lanes(shared if run.column_sums else 0):
         run.column_sums[at] = 0.0
     for place in mine:
-        query, products, projections = (
-            run.first + place,
-            run.values + place * shared,
-            run.projections + place * shared,
-        )
-        q, w, own_scores = (
-            asked.vectors + query * width,
-            asked.normals + query * width,
-            candidates.own_scores + query * own,
-        )
+        query = run.first + place
+        products = run.values + place * shared
+        projections = run.projections + place * shared
+        q = asked.vectors + query * width
+        w = asked.normals + query * width
+        own_scores = candidates.own_scores + query * own
         for column in range(own):
             scores[column] = own_scores[column]
         # −‖q − P e‖² = 2 q·e − q·q − e·e + p (a + b p)

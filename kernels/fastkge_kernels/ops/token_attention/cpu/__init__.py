@@ -32,6 +32,7 @@ from fastkge_kernels.common.operator import Gradients
 from fastkge_kernels.ops.token_attention.cpu.layers import (
     Affine,
     Heads,
+    Linear,
     attend,
     attend_gradient,
     linear,
@@ -110,17 +111,16 @@ def forward(problem: Problem, outputs: list[Tensor], saving: bool) -> None:
     _forward[parts](*outputs, floats(problem.entity), floats(problem.relation), weights, plan, *room)
 
 
+def _sum_shape(name: str, weight: Tensor) -> tuple[int, ...]:
+    """The rows of a matrix's gradient are padded to whole vectors."""
+    is_matrix = name.endswith("weight") and "norm" not in name
+    return *weight.shape[:-1], padded(weight.shape[-1]) if is_matrix else weight.shape[-1]
+
+
 def backward(problem: Problem, grads: list[Tensor], saved: list[Tensor]) -> Gradients:
     plan, weights, parts = _launching(problem)
     (tokens, width, _), hidden = plan.heads, plan.hidden
-    # The rows of a matrix's gradient are padded to whole vectors.
-    shapes = [
-        (
-            *weight.shape[:-1],
-            padded(weight.shape[-1]) if name.endswith("weight") and "norm" not in name else weight.shape[-1],
-        )
-        for name, weight in zip(AttentionWeights._fields, problem.weights, strict=True)
-    ]
+    shapes = list(map(_sum_shape, AttentionWeights._fields, problem.weights))
     firsts = [0, *accumulate(map(math.prod, shapes))]
     sums, sides = sums_for(parts, firsts[-1]), [empty(*problem.entity.shape) for _ in range(2)]
     widest = max(3 * width, hidden)
@@ -131,14 +131,14 @@ def backward(problem: Problem, grads: list[Tensor], saved: list[Tensor]) -> Grad
         *sides, sums, _stack(firsts[:-1]), firsts[-1], floats(grads[0]), saved[0], weights, plan, *room
     )
     flat = torch.sum(sums.rows, 0, out=empty(sums.rows.shape[1]))
-    pieces = zip(flat[: firsts[-1]].split(list(map(math.prod, shapes))), shapes, problem.weights, strict=True)
-    return [
-        *sides,
-        *(
-            piece.view(shape) if shape == each.shape else piece.view(shape)[..., : each.shape[-1]]
-            for piece, shape, each in pieces
-        ),
-    ]
+    found = []
+    for piece, shape, weight in zip(
+        flat[: firsts[-1]].split(list(map(math.prod, shapes))), shapes, problem.weights, strict=True
+    ):
+        found.append(
+            piece.view(shape) if shape == weight.shape else piece.view(shape)[..., : weight.shape[-1]]
+        )
+    return [*sides, *found]
 
 
 @inlined
@@ -146,10 +146,21 @@ def _at(stacked: Affine, index: int, outputs: int, inputs: int) -> Affine:
     return Affine(stacked.weight + index * outputs * inputs, stacked.bias + index * outputs)
 
 
+@helper
+def _linears(weights: _Stack, layer: int, width: int, hidden: int, step: int) -> tuple[Linear, ...]:
+    """A layer's four, whose rows are padded to a multiple of `step`."""
+    narrow, wide = -(-width // step) * step, -(-hidden // step) * step
+    return (
+        Linear(_at(weights.qkv, layer, 3 * width, narrow), 3 * width, width),
+        Linear(_at(weights.out, layer, width, narrow), width, width),
+        Linear(_at(weights.up, layer, hidden, narrow), hidden, width),
+        Linear(_at(weights.down, layer, width, wide), width, hidden),
+    )
+
+
 @inlined
-def _sums_at(sums: Pointer, places: Affine, index: int, outputs: int, inputs: int) -> Affine:
-    row = -(-inputs // LANES) * LANES if inputs else 1
-    return _at(Affine(sums + places.weight, sums + places.bias), index, outputs, row)
+def _within(sums: Pointer, places: Affine) -> Affine:
+    return Affine(sums + places.weight, sums + places.bias)
 
 
 @helper
@@ -157,13 +168,8 @@ def _drop(out: Pointer, x: Pointer, mask: Pointer, plan: _Plan, index: int, firs
     """Store or add `x` after the `index`th dropout of the block from sample `first` on."""
     count = plan.heads.tokens * plan.heads.width
     if plan.keep:
-        to_lanes(
-            mask,
-            plan.keep + (index * plan.batch + first) * count,
-            count,
-            min(LANES, plan.batch - first),
-            count,
-        )
+        keep = plan.keep + (index * plan.batch + first) * count
+        to_lanes(mask, keep, count, min(LANES, plan.batch - first), count)
     for place in range(0, count * LANES, LANES):
         at = whole(place)
         kept = x[at] * mask[at] * plan.keep_scale if plan.keep else x[at]
@@ -175,7 +181,7 @@ def _forward(
     part: Part, out: Pointer, saved: Pointer, entity: Pointer, relation: Pointer, weights: _Stack,
     plan: _Plan, unsaved: Pointer, x: Pointer, y: Pointer, z: Pointer,
 ) -> None:  # fmt: skip
-    """A part owns a run of blocks."""
+    """A part owns a run of blocks. `x` is the residual stream, and `y` and `z` hold what is on its way."""
     (tokens, width, _), hidden, places = plan.heads, plan.hidden, plan.places
     dim = tokens * width // 2
     for block in share(part, -(-plan.batch // LANES)):
@@ -189,19 +195,20 @@ def _forward(
             rescale(x + half, kept + half, _at(weights.token_norm, side, width, 1), tokens // 2, width)
         for layer in range(plan.layers):
             own = kept + (places.qkv + layer * places.size) if saved else unsaved
+            qkv, merge, up, down = _linears(weights, layer, width, hidden, 1)
             standardise(own, x, tokens, width)
             rescale(y, own, _at(weights.norm, 2 * layer, width, 1), tokens, width)
-            linear(own + places.qkv, y, _at(weights.qkv, layer, 3 * width, width), tokens, 3 * width, width)
+            linear(own + places.qkv, y, qkv, tokens)
             attend(own + places.context, own + places.shares, own + places.qkv, plan.heads)
-            linear(y, own + places.context, _at(weights.out, layer, width, width), tokens, width, width)
+            linear(y, own + places.context, merge, tokens)
             _drop(x, y, z, plan, 2 * layer, first, True)
 
             standardise(own + places.second_norm, x, tokens, width)
             rescale(y, own + places.second_norm, _at(weights.norm, 2 * layer + 1, width, 1), tokens, width)
-            linear(own + places.up, y, _at(weights.up, layer, hidden, width), tokens, hidden, width)
+            linear(own + places.up, y, up, tokens)
             for at in range(0, tokens * hidden * LANES, LANES):
                 z[whole(at)] = gelu_and_slope(own[whole(places.up + at)])[0]
-            linear(y, z, _at(weights.down, layer, width, hidden), tokens, width, hidden)
+            linear(y, z, down, tokens)
             _drop(x, y, z, plan, 2 * layer + 1, first, True)
         transpose(out + first * 2 * dim, 2 * dim, x, LANES, 2 * dim, samples)
 
@@ -212,7 +219,10 @@ def _backward(
     grad: Pointer, saved: Pointer, weights: _Stack, plan: _Plan,
     d_x: Pointer, y: Pointer, z: Pointer, w: Pointer, spare: Pointer,
 ) -> None:  # fmt: skip
-    """A part owns a run of blocks, and its own sums of the weights' gradients, which begin at `firsts`."""
+    """A part owns a run of blocks, and its own sums of the weights' gradients, which begin at `firsts`.
+
+    `d_x` is the residual stream's gradient, and `y`, `z` and `w` hold what is on its way.
+    """
     (tokens, width, _), hidden, places = plan.heads, plan.hidden, plan.places
     dim, size = tokens * width // 2, tokens * width * LANES
     clear(sums, -(-sum_count // LANES))
@@ -223,52 +233,30 @@ def _backward(
         for index in range(2 * plan.layers - 1, -1, -1):
             layer, norm = index // 2, _at(weights.norm, index, width, 1)
             own = kept + (places.qkv + layer * places.size)
+            qkv, merge, up, down = _linears(weights, layer, width, hidden, 1)
+            d_qkv, d_merge, d_up, d_down = _linears(firsts, layer, width, hidden, LANES)
             _drop(y, d_x, z, plan, index, first, False)
-            if index % 2:
+            if index % 2:  # the feed-forward block
                 for at in range(0, tokens * hidden * LANES, LANES):
                     z[whole(at)], w[whole(at)] = gelu_and_slope(own[whole(places.up + at)])
-                down = weights.down.weight + layer * width * hidden
-                linear_gradient(
-                    z,
-                    _sums_at(sums, firsts.down, layer, width, hidden),
-                    y,
-                    z,
-                    down,
-                    spare,
-                    tokens,
-                    width,
-                    hidden,
-                )
+                linear_gradient(z, _within(sums, d_down.affine), y, z, down, spare, tokens)
                 for at in range(0, tokens * hidden * LANES, LANES):
                     z[whole(at)] *= w[whole(at)]
-                standard, opening, opening_sums, outputs = (
-                    own + places.second_norm,
-                    weights.up,
-                    firsts.up,
-                    hidden,
-                )
+                standard, opening, d_opening = own + places.second_norm, up, d_up
             else:
-                out, out_sums = (
-                    weights.out.weight + layer * width * width,
-                    _sums_at(sums, firsts.out, layer, width, width),
+                linear_gradient(
+                    w, _within(sums, d_merge.affine), y, own + places.context, merge, spare, tokens
                 )
-                linear_gradient(w, out_sums, y, own + places.context, out, spare, tokens, width, width)
                 attend_gradient(z, w, own + places.shares, own + places.qkv, spare, plan.heads)
-                standard, opening, opening_sums, outputs = own, weights.qkv, firsts.qkv, 3 * width
+                standard, opening, d_opening = own, qkv, d_qkv
             rescale(y, standard, norm, tokens, width)
-            matrix, matrix_sums = (
-                opening.weight + layer * outputs * width,
-                _sums_at(sums, opening_sums, layer, outputs, width),
-            )
-            linear_gradient(y, matrix_sums, z, y, matrix, spare, tokens, outputs, width)
-            norm_sums = _sums_at(sums, firsts.norm, index, width, 0)
-            norm_gradient(d_x, norm_sums, y, standard, standard + size, norm.weight, tokens, width)
+            linear_gradient(y, _within(sums, d_opening.affine), z, y, opening, spare, tokens)
+            d_norm = _within(sums, _at(firsts.norm, index, width, 1))
+            norm_gradient(d_x, d_norm, y, standard, standard + size, norm.weight, tokens, width)
         clear(y, 2 * dim)
         for side in range(2):
             half, gain = side * dim * LANES, weights.token_norm.weight + side * width
-            norm_sums, shrinks = (
-                _sums_at(sums, firsts.token_norm, side, width, 0),
-                kept + (size + side * tokens // 2 * LANES),
-            )
-            norm_gradient(y + half, norm_sums, d_x + half, kept + half, shrinks, gain, tokens // 2, width)
+            d_norm = _within(sums, _at(firsts.token_norm, side, width, 1))
+            shrinks = kept + (size + side * tokens // 2 * LANES)
+            norm_gradient(y + half, d_norm, d_x + half, kept + half, shrinks, gain, tokens // 2, width)
             transpose((d_relation if side else d_entity) + first * dim, dim, y + half, LANES, dim, samples)

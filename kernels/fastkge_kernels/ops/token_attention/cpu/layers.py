@@ -20,6 +20,12 @@ class Affine(NamedTuple):
     bias: Pointer
 
 
+class Linear(NamedTuple):
+    affine: Affine
+    outputs: int
+    inputs: int
+
+
 class Heads(NamedTuple):
     tokens: int  # of both sides
     width: int
@@ -87,27 +93,21 @@ def norm_gradient(
 
 
 @helper
-def linear(out: Pointer, x: Pointer, layer: Affine, tokens: int, outputs: int, inputs: int) -> None:
+def linear(out: Pointer, x: Pointer, layer: Linear, tokens: int) -> None:
+    (weight, bias), outputs, inputs = layer
     for token in range(tokens):
         for output in range(outputs):
-            out[whole((token * outputs + output) * LANES)] = layer.bias[output]
-    left, right = Grid(layer.weight, inputs, 1, 0), Grid(x, inputs * LANES, LANES, 0)
+            out[whole((token * outputs + output) * LANES)] = bias[output]
+    left, right = Grid(weight, inputs, 1, 0), Grid(x, inputs * LANES, LANES, 0)
     multiply_tall(Grid(out, LANES, outputs * LANES, 0), left, right, outputs, tokens, inputs, 1, True)
 
 
 @helper
 def linear_gradient(
-    d_x: Pointer,
-    sums: Affine,
-    d_out: Pointer,
-    x: Pointer,
-    weight: Pointer,
-    turned: Pointer,
-    tokens: int,
-    outputs: int,
-    inputs: int,
+    d_x: Pointer, sums: Affine, d_out: Pointer, x: Pointer, layer: Linear, turned: Pointer, tokens: int
 ) -> None:
     """Add to `sums`, whose rows are whole vectors, and store `d_x`, which may be where the input `x` is."""
+    (weight, _), outputs, inputs = layer
     vectors, square = -(-inputs // LANES), LANES * LANES
     for output in range(outputs):
         plain = full(0.0)
