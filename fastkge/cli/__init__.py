@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -26,6 +28,10 @@ app.command("inspect")(data_commands.inspect)
 
 
 def main() -> None:
+    # Importing torch and Numba makes many lasting objects. Searching them for garbage, as they are
+    # made and again at exit, would be a fifth of a short command.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # a locale's encoding may not hold every label
     for package in ("fastkge", "fastkge_kernels"):
